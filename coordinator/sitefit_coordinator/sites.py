@@ -1,6 +1,7 @@
 """The handle through which a method reaches the sites. It has two verbs: `sum` and `each`."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from sitefit_coordinator.rounds import Packed, Rounds, answers, garbled, pack, r
 from sitefit_shared.arrays import Array
 from sitefit_shared.errors import InvalidData, InvalidJob, SitefitError, UnknownContext
 from sitefit_shared.solve.problem import Problem
-from sitefit_shared.wire import masking, sums
+from sitefit_shared.wire import masking
 from sitefit_shared.wire.codec import encode
+from sitefit_shared.wire.layout import Layout
 from sitefit_shared.wire.messages import Context, Surveyed, digest
 from sitefit_shared.wire.sums import Sum
 
@@ -45,21 +47,23 @@ class Sites:
 
     def sum_all(self, requests: Sequence[Sum[Any]]) -> list[Any]:
         """Several sums in one round."""
-        blanks = [request.blank(self.context.design.width) for request in requests]
-        packed, length = pack(requests), sums.length(blanks)
+        layouts = [Layout(request, self.context.design) for request in requests]
+        edges = [0, *accumulate(layout.length for layout in layouts)]
+        total = self._total(pack(requests), edges[-1])
+        return [layout.unflatten(total[start:]) for layout, start in zip(layouts, edges, strict=False)]
+
+    def _total(self, requests: Packed, length: int) -> Array:
         while True:
             limbs = self._rings[0]
-            bodies = answers(self._attempt(dict.fromkeys(self.rows, packed), limbs))
+            bodies = answers(self._attempt(dict.fromkeys(self.rows, requests), limbs))
             if not limbs:
-                return sums.unflatten(
-                    np.sum([_vector(*each, length) for each in bodies.items()], axis=0), blanks
-                )
+                return np.sum([_vector(*each, length) for each in bodies.items()], axis=0)
             for site, body in bodies.items():
                 if len(body) != masking.masked_size(length, limbs):
                     raise garbled(site)
             misfits, total = masking.unmask(list(bodies.values()), limbs)
             if misfits == 0:
-                return sums.unflatten(total, blanks)
+                return total
             if misfits not in range(len(bodies) + 1):
                 raise garbled(None)
             if len(self._rings) == 1:
@@ -82,8 +86,8 @@ class Sites:
         found = {}
         for site, body in bodies.items():
             if hasattr(asked[site], "blank"):
-                blanks = [asked[site].blank(self.context.design.width)]
-                found[site] = sums.unflatten(_vector(site, body, sums.length(blanks)), blanks)[0]
+                layout = Layout(asked[site], self.context.design)
+                found[site] = layout.unflatten(_vector(site, body, layout.length))
             else:
                 found[site] = read(site, body, reply)
         return found

@@ -45,5 +45,5 @@ def test_an_empty_huge_or_deep_message_is_refused(recorded, body):
 
 
 def test_another_protocol_gets_a_clear_message(recorded):
-    found = outcome(recorded[0], msgspec.msgpack.encode({"protocol": 2, "anything": "else"}))
+    found = outcome(recorded[0], msgspec.msgpack.encode({"protocol": 1, "anything": "else"}))
     assert (found.code, "Upgrade the older" in found.detail) == ("incompatible_version", True)

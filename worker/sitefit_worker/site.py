@@ -23,8 +23,8 @@ from sitefit_shared.errors import (
     UnknownContext,
     suggestion,
 )
-from sitefit_shared.wire import sums
 from sitefit_shared.wire.codec import decode, encode
+from sitefit_shared.wire.layout import Layout, faintest
 from sitefit_shared.wire.looking import Gaps, Rehearse
 from sitefit_shared.wire.masking import RINGS, Masker
 from sitefit_shared.wire.messages import (
@@ -198,14 +198,15 @@ class Site:
             entry.detail = f"{len(reply):,} bytes, not masked"
             return reply
 
-        replies, count = [], 0
+        replies, vectors, count = [], [], 0
         for operation, request in asked:
             replies.append(operation.run(model, request))
-            if (count := count + sums.length(replies[-1:])) > limits.NUMBERS_IN_A_REPLY:
+            vectors.append(Layout(request, model.design).flatten(replies[-1]))
+            if (count := count + vectors[-1].size) > limits.NUMBERS_IN_A_REPLY:
                 raise InvalidJob(
                     f"A reply may hold {limits.NUMBERS_IN_A_REPLY:,} numbers. Use fewer folds or terms."
                 )
-        vector = sums.flatten(replies)
+        vector = np.concatenate(vectors)
         if not np.isfinite(vector).all():
             raise InvalidData("A sum is too large to represent. Rescale the largest columns.")
         entry.detail = f"{count:,} sums, {'masked' if envelope.limbs else 'not masked'}"
@@ -213,7 +214,7 @@ class Site:
             return vector.astype("<f8", copy=False).tobytes()
         if masker is None or envelope.limbs not in RINGS:
             raise InvalidJob("This job has no peers to mask with, or asks for an unknown ring.")
-        return masker.mask(vector, sums.faintest(replies), envelope.limbs, digest(encode(envelope.requests)))
+        return masker.mask(vector, faintest(replies), envelope.limbs, digest(encode(envelope.requests)))
 
     def _model(self, envelope: Envelope) -> tuple[LocalModel, Masker | None]:
         if found := self._models.get(envelope.context):

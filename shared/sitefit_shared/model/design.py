@@ -140,6 +140,16 @@ class Design(Struct, frozen=True, dict=True, omit_defaults=True):
         return np.repeat(np.arange(len(self.layout)), [term.stop - term.start for term in self.layout])
 
     @cached_property
+    def exclusive(self) -> tuple[int, ...]:
+        """The positions in `layout` of the terms of several columns in which no row has two entries."""
+        return tuple(
+            number
+            for number, term in enumerate(self.layout)
+            if term.stop - term.start > 1
+            and not any(isinstance(self.variables[each], Polynomial | Spline) for each in term.variables)
+        )
+
+    @cached_property
     def term_labels(self) -> tuple[str, ...]:
         return tuple(
             ":".join(label_of(self.variables[position]) for position in term.variables) or INTERCEPT

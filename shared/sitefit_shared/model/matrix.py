@@ -19,14 +19,8 @@ _CODED_FROM = 16
 
 def coded_terms(design: Design) -> set[int]:
     """The terms that a block holds as one entry a row."""
-    return {
-        number
-        for number, term in enumerate(design.layout)
-        if term.stop - term.start >= _CODED_FROM
-        and not any(
-            isinstance(design.variables[position], Polynomial | Spline) for position in term.variables
-        )
-    }
+    terms = design.layout
+    return {number for number in design.exclusive if terms[number].stop - terms[number].start >= _CODED_FROM}
 
 
 class Matrix:

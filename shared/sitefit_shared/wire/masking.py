@@ -1,7 +1,7 @@
 """Pairwise masks that cancel in a sum, so that the coordinator learns the total and no site's share.
 
-Numbers are fixed point, in 32-bit limbs: a vector travels as limbs × numbers, least significant limb first.
-Limbs are added in 64 bits, so the carries can all wait until the end.
+Numbers are fixed point, in 32-bit limbs. A vector travels in pieces, each as limbs × numbers, least
+significant limb first. Limbs are added in 64 bits, so the carries can all wait until the end.
 """
 
 import hashlib
@@ -25,6 +25,8 @@ RINGS = frozendict({4: 68, 16: 256})
 # Each site masks with this many peers on either side, in name order: with all, up to 17 sites.
 NEIGHBOURS = 8
 _KEPT_BITS = 48
+# Numbers in a piece: few enough for its limbs to stay in the processor's cache.
+_PIECE = 3072
 
 
 class Masker:
@@ -56,20 +58,25 @@ class Masker:
             numbers[1:] = vector
         else:
             numbers[0] = 1
+        # ChaCha20 takes a 32-bit block counter, then a 96-bit nonce.
+        nonce = bytes(4) + hashlib.sha256(request + bytes([limbs])).digest()[:12]
+        with self._lock:
+            for _, cipher in self._ciphers:
+                cipher.reset_nonce(nonce)
+            starts = range(0, numbers.size, _PIECE)
+            return b"".join([self._masked(numbers[start : start + _PIECE], limbs) for start in starts])
+
+    def _masked(self, numbers: Array, limbs: int) -> memoryview:
         # Each step is exact, since it only moves the exponent or drops bits of the same 53.
         whole = np.trunc(numbers / _places(limbs))
         whole[:-1] -= whole[1:] * 2.0**32
         total = whole.astype(np.int64)
         zeros, stream = bytes(4 * total.size), np.empty(total.shape, "<u4")
-        # ChaCha20 takes a 32-bit block counter, then a 96-bit nonce.
-        nonce = bytes(4) + hashlib.sha256(request + bytes([limbs])).digest()[:12]
         into = stream.data.cast("B")
-        with self._lock:
-            for apply, cipher in self._ciphers:
-                cipher.reset_nonce(nonce)
-                cipher.update_into(zeros, into)
-                apply(total, stream, total)
-        return _carried(total).tobytes()
+        for apply, cipher in self._ciphers:
+            cipher.update_into(zeros, into)
+            apply(total, stream, total)
+        return _carried(total).data
 
 
 def masked_size(length: int, limbs: int) -> int:
@@ -78,13 +85,16 @@ def masked_size(length: int, limbs: int) -> int:
 
 def unmask(shares: Sequence[bytes], limbs: int) -> tuple[float, Array]:
     """How many sites' vectors did not fit the ring, and the sum of the others."""
-    total = np.zeros(len(shares[0]) // 4, np.int64)
-    for share in shares:
-        total += np.frombuffer(share, "<u4")
-    digits = _carried(total.reshape(limbs, -1))
-    # A negative number's limbs would cancel each other's digits, so negate it first.
-    signs = np.where(digits[-1] >= 2**31, -1, 1)
-    numbers = signs * (_carried(signs * digits) * _places(limbs)).sum(axis=0)
+    words, step, pieces = [np.frombuffer(share, "<u4") for share in shares], limbs * _PIECE, []
+    for start in range(0, words[0].size, step):
+        total = words[0][start : start + step].astype(np.int64)
+        for share in words[1:]:
+            total += share[start : start + step]
+        digits = _carried(total.reshape(limbs, -1))
+        # A negative number's limbs would cancel each other's digits, so negate it first.
+        signs = np.where(digits[-1] >= 2**31, -1, 1)
+        pieces.append(signs * (_carried(signs * digits) * _places(limbs)).sum(axis=0))
+    numbers = np.concatenate(pieces)
     return float(numbers[0]), numbers[1:]
 
 

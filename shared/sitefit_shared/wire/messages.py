@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from sitefit_shared.model.design import Design
 from sitefit_shared.model.expression import Expression, columns_in
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 
 @cache

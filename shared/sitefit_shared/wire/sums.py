@@ -1,18 +1,16 @@
 """Requests whose replies are sums over rows, so that sites' replies add up to the pooled one.
 
-A request's `blank` is its reply on no rows. That fixes the shapes, so a reply travels as one bare vector,
-with each (symmetric) matrix as a triangle.
+A request's `blank` is its reply on no rows. Its `by_row`, if it has one, is the view whose rows, each times
+itself, add up to its matrices. From these two, `layout` knows which numbers must travel.
 """
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from msgspec import Struct
 
-from sitefit_shared.arrays import Array, Flags, Indices
+from sitefit_shared.arrays import Array, Indices
 from sitefit_shared.model.loss import Loss
 
 
@@ -66,6 +64,10 @@ class Moments(Struct, frozen=True, omit_defaults=True):
     less_offset: bool = True
     shift: float = 0.0
 
+    @property
+    def by_row(self) -> View:
+        return self.view
+
     def blank(self, columns: int) -> MomentSums:
         size = self.view.width(columns) + 1
         return MomentSums(0.0, 0.0, 0.0, np.zeros(size), np.zeros(size), _square(size, self.gram))
@@ -117,6 +119,10 @@ class Derivatives(Struct, frozen=True, omit_defaults=True):
     anchor: Anchor | None = None
     stretch: float = 1.0
 
+    @property
+    def by_row(self) -> View:
+        return self.view
+
     def blank(self, columns: int) -> Derived:
         width, points = self.view.width(columns), 1 + (0 if self.others is None else len(self.others))
         return Derived(
@@ -155,6 +161,10 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     point: Array | None
     null: float = 0.0
     meat: Literal["rows", "clusters", "weights"] | None = None
+
+    @property
+    def by_row(self) -> View | None:
+        return None if self.meat == "clusters" else self.view
 
     def blank(self, columns: int) -> Summarised:
         return Summarised(np.zeros(2), 0.0, 0.0, 0.0, 0.0, _square(self.view.width(columns), bool(self.meat)))
@@ -198,63 +208,5 @@ class Products(Struct, frozen=True):
 
 
 def _square(size: int, wanted: bool) -> Array | None:
-    return np.zeros((size, size)) if wanted else None
-
-
-@lru_cache(8)
-def _triangle(size: int) -> Flags:
-    return np.tri(size, dtype=bool)
-
-
-def flatten(replies: Sequence[Any]) -> Array:
-    fields = (field for reply in replies for field in reply if field is not None)
-    return np.concatenate(
-        [
-            (field if field.ndim == 1 else field[_triangle(len(field))])
-            if isinstance(field, np.ndarray)
-            else [field]
-            for field in fields
-        ],
-        dtype=np.float64,
-    )
-
-
-def length(blanks: Sequence[Any]) -> int:
-    return sum(_length(field) for blank in blanks for field in blank if field is not None)
-
-
-def _length(field: Array | float) -> int:
-    if not isinstance(field, np.ndarray):
-        return 1
-    return field.size if field.ndim == 1 else len(field) * (len(field) + 1) // 2
-
-
-def unflatten(vector: Array, blanks: Sequence[Any]) -> list[Any]:
-    """Fill the blanks from a vector that `flatten` made, or from a sum of such vectors."""
-    replies, start = [], 0
-    for blank in blanks:
-        fields: list[Any] = []
-        for field in blank:
-            if field is not None:
-                values = vector[start : (start := start + _length(field))]
-                if not isinstance(field, np.ndarray):
-                    field = float(values[0])
-                elif field.ndim == 1:
-                    field = values
-                else:
-                    field[_triangle(len(field))] = field.T[_triangle(len(field))] = values
-            fields.append(field)
-        replies.append(type(blank)(*fields))
-    return replies
-
-
-def faintest(replies: Sequence[Any]) -> float:
-    """The least size among the sums that need all their digits, which masking must be fine enough to keep."""
-    sizes: list[float] = []
-    for reply in replies:
-        for name, field in zip(reply._fields, reply, strict=True):
-            if name in ("squares", "losses"):
-                sizes += field.tolist()
-            elif name in ("hessian", "meat") and field is not None:
-                sizes.append(max(field.diagonal().tolist(), default=0))
-    return min(filter(None, map(abs, sizes)), default=math.inf)
+    """Read-only, and so of no cost whatever its size."""
+    return np.ndarray((size, size), np.float64, bytes(8), strides=(0, 0)) if wanted else None

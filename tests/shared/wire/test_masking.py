@@ -29,6 +29,14 @@ def test_masks_cancel_in_the_sum(count, ring, seed):
     assert (abs(total - vectors.sum(axis=0)) <= 1e-14 * abs(vectors).sum(axis=0)).all()
 
 
+def test_a_long_vector_repeats_no_mask_and_still_cancels():
+    vectors = np.random.default_rng(0).normal(size=(3, 10_000))
+    shares = [each.mask(vector, 1.0, 4, b"") for each, vector in zip(maskers(3), vectors, strict=True)]
+    np.testing.assert_allclose(unmask(shares, 4)[1], vectors.sum(axis=0), atol=1e-14)
+    masks = np.frombuffer(maskers(3)[0].mask(np.zeros(10_000), 1.0, 4, b""), np.uint64)
+    assert np.unique(masks).size == masks.size
+
+
 def test_a_sum_that_does_not_fit_the_ring_is_reported():
     vectors = [np.array([1e30]), np.ones(1), np.ones(1)]
     shares = [each.mask(vector, 1.0, 4, b"") for each, vector in zip(maskers(3), vectors, strict=True)]
