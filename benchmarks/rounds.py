@@ -21,7 +21,7 @@ from sitefit_coordinator.rounds import Rounds, pack
 from sitefit_coordinator.session import open_session
 from sitefit_coordinator.transports.http import HttpLink
 from sitefit_coordinator.transports.remote import Exchanges, Patience, RemoteNetwork
-from sitefit_service.peer import Peer
+from sitefit_service.dialler import Dialler
 from sitefit_shared.model.loss import Loss
 from sitefit_shared.wire.messages import Echo
 from sitefit_shared.wire.sums import Derivatives, View
@@ -34,9 +34,9 @@ def as_coordinator[T](here: Arena, work: Callable[[NewRun], T]) -> T:
     """Drive a network's workers from this process, through the coordinator's own transport."""
 
     async def main() -> T:
-        cluster, context = here.cluster, ssl.create_default_context()
+        cluster, dialler = here.cluster, Dialler(ssl.create_default_context(), 30)
         links = {
-            name: HttpLink(Peer(worker.url, context, 30), cluster.site_tokens[name])
+            name: HttpLink(dialler, worker.url, cluster.site_tokens[name])
             for name, worker in cluster.workers.items()
         }
         network = RemoteNetwork(links, Patience(5, 5), "bench", Exchanges())
@@ -45,8 +45,7 @@ def as_coordinator[T](here: Arena, work: Callable[[NewRun], T]) -> T:
                 work, lambda **fields: Run(network, uuid.uuid4().hex, "bench", **fields)
             )
         finally:
-            for link in links.values():
-                await link.peer.aclose()
+            await dialler.aclose()
 
     return uvloop.run(main())
 

@@ -1,7 +1,6 @@
 """The enrolled sites, and the links that reach them."""
 
 import asyncio
-from contextlib import aclosing
 from datetime import timedelta
 
 import msgspec
@@ -13,8 +12,8 @@ from sitefit_coordinator.transports.http import HttpLink
 from sitefit_coordinator.transports.link import Link
 from sitefit_coordinator.transports.relay import Relay, RelayLink
 from sitefit_coordinator.transports.remote import Exchanges, Patience, RemoteNetwork
+from sitefit_service.dialler import Dialler
 from sitefit_service.messages import HELLO, Identity
-from sitefit_service.peer import Peer
 from sitefit_service.tls import checked_address, client_context
 from sitefit_service.tokens import Token, Tokens
 from sitefit_shared.errors import BadReply, Conflict, NotFound, SitefitError, suggestion
@@ -49,8 +48,7 @@ class Roster:
         self._shelf = store.sites
         self._tokens = tokens
         self._settings = settings
-        self._context = client_context(settings.ca)
-        self._peers: dict[str, Peer] = {}
+        self._dialler = Dialler(client_context(settings.ca), settings.site_timeout)
         self._exchanges = Exchanges()
         self.relay = Relay(store.mailboxes, self._exchanges.coordinator, settings.site_timeout)
 
@@ -67,8 +65,7 @@ class Roster:
     async def enrol(self, url: str, token: str, name: str | None) -> SiteHealth:
         """Enrol a worker that listens, or renew its token."""
         url = checked_address(url, self._settings.private_network)
-        async with aclosing(Peer(url, self._context, self._settings.site_timeout)) as peer:
-            identity = await self._identify(name or url, HttpLink(peer, token))
+        identity = await self._identify(name or url, HttpLink(self._dialler, url, token))
         # Under two names, one site's rows would count twice.
         if name not in (None, identity.name):
             raise Conflict(
@@ -97,8 +94,7 @@ class Roster:
 
     async def close(self) -> None:
         await self.relay.close()
-        for peer in self._peers.values():
-            await peer.aclose()
+        await self._dialler.aclose()
 
     async def _put(self, site: Enrolment) -> None:
         stored = await self._shelf.get(site.name)
@@ -112,9 +108,7 @@ class Roster:
     def _link(self, site: Enrolment) -> Link:
         if site.url is None:
             return RelayLink(self.relay, site.name)
-        if site.url not in self._peers:
-            self._peers[site.url] = Peer(site.url, self._context, self._settings.site_timeout)
-        return HttpLink(self._peers[site.url], site.token)
+        return HttpLink(self._dialler, site.url, site.token)
 
     async def _identify(self, name: str, link: Link) -> Identity:
         delivery = await RemoteNetwork({name: link}, Patience(0, 0), "hello", self._exchanges).ask(

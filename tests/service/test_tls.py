@@ -5,7 +5,7 @@ import stat
 import pytest
 
 from sitefit_service.certificates import issue_certificate
-from sitefit_service.peer import proxy_for
+from sitefit_service.dialler import Proxy, proxy_for
 from sitefit_service.settings import ServiceSettings
 from sitefit_service.tls import checked_address, client_context, server_context
 from sitefit_shared.errors import InvalidSetting
@@ -49,8 +49,7 @@ def test_a_malformed_address_is_refused(url):
 def test_a_proxy_carries_only_https_and_respects_no_proxy(monkeypatch):
     monkeypatch.setenv("https_proxy", "me:p%40ss@proxy.example:3128")
     monkeypatch.setenv("no_proxy", "inside.example")
-    proxy = proxy_for("https://hub.example")
-    assert (proxy.url.host, proxy.url.port, proxy.auth) == (b"proxy.example", 3128, (b"me", b"p@ss"))
+    assert proxy_for("https://hub.example") == Proxy("http://proxy.example:3128", "Basic bWU6cEBzcw==")
     assert proxy_for("http://hub.example") is proxy_for("https://hub.inside.example:8700") is None
     monkeypatch.setenv("https_proxy", "socks5://proxy.example")
     with pytest.raises(InvalidSetting, match="HTTPS_PROXY"):

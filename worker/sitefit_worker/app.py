@@ -20,12 +20,15 @@ from sitefit_service.serving import Listener, run_service
 from sitefit_service.shelf import SqliteShelf
 from sitefit_service.tokens import Role, Tokens
 from sitefit_shared.errors import InvalidSetting
-from sitefit_worker import direct, outbound
+from sitefit_worker import direct
 from sitefit_worker.catalogue import Catalogue
-from sitefit_worker.inbox import Inbox
+from sitefit_worker.inbox import CALLER, Inbox
 from sitefit_worker.policy.settings import load_policy
 from sitefit_worker.settings import PORT, WorkerSettings, parse_size
 from sitefit_worker.site import Site
+
+# Its HTTP client takes a tenth of a second to import, and a worker that listens has no use for it.
+lazy from sitefit_worker import outbound
 
 DESCRIPTION = "One site of a Sitefit network. Only what its policy allows ever leaves it."
 
@@ -117,7 +120,7 @@ def serve(settings: WorkerSettings) -> None:
             app = create_app(site, inbox, tokens, settings)
             first_token = None
             if settings.site_token or not settings.join:
-                first_token = await tokens.start_with(outbound.CALLER, Role.SITE, settings.site_token)
+                first_token = await tokens.start_with(CALLER, Role.SITE, settings.site_token)
             if settings.join:
                 await _serve_polling(
                     listener, app, first_token, outbound.Poller(uplink, membership.token, inbox)

@@ -13,6 +13,8 @@ from sitefit_service.messages import HELLO, Identity
 
 log = logging.getLogger(__name__)
 
+CALLER = "coordinator"
+"""The name of a worker's first token, and of whoever it dials."""
 THREADS = 16
 """More than there are cores, so that a few long computations do not hold up every small job."""
 QUICK_BYTES = 16_384

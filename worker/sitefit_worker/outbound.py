@@ -12,17 +12,16 @@ from typing import Any
 import msgspec
 
 from sitefit_service import messages
-from sitefit_service.peer import Answer, NoAnswer, Peer, proxy_for
+from sitefit_service.dialler import Answer, Dialler, NoAnswer, proxy_for
 from sitefit_service.shelf import SqliteShelf
 from sitefit_service.tls import checked_address, client_context
 from sitefit_service.tokens import SECRET, new_secret
 from sitefit_shared.errors import InvalidSetting, Unauthorized
-from sitefit_worker.inbox import Inbox
+from sitefit_worker.inbox import CALLER, Inbox
 from sitefit_worker.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
 
-CALLER = "coordinator"
 SILENCE = 10.0
 LONGEST_PAUSE = 2.0
 SPARE_LANES = 2
@@ -39,15 +38,15 @@ class Uplink:
     """Requests to the coordinator."""
 
     def __init__(self, url: str, settings: WorkerSettings) -> None:
-        url = checked_address(url, settings.private_network)
-        self._peer = Peer(url, client_context(settings.ca), SILENCE, proxy_for(url))
+        self._url = checked_address(url, settings.private_network)
+        self._dialler = Dialler(client_context(settings.ca), SILENCE, proxy_for(self._url))
         self._down_since: float | None = None
 
     async def post(self, route: str, token: str, body: bytes, **options: Any) -> Answer:
-        answer = await self._peer.request("POST", f"/v1/relay/{route}", token, body, **options)
+        answer = await self._dialler.request("POST", f"{self._url}/v1/relay/{route}", token, body, **options)
         if answer.status == 401:
             raise Unauthorized(
-                f"The coordinator at {self._peer.url} refuses this site's code or token. Ask its admin "
+                f"The coordinator at {self._url} refuses this site's code or token. Ask its admin "
                 "for a new code (`sitefit site add NAME`), and give it as --code."
             )
         if answer.status not in (200, 204):
@@ -63,14 +62,14 @@ class Uplink:
     async def back_off(self, reason: NoAnswer) -> None:
         """Pause for longer as an outage goes on, and out of step with other sites."""
         if self._down_since is None:
-            log.warning("Cannot reach the coordinator at %s (%s). Trying again.", self._peer.url, reason)
+            log.warning("Cannot reach the coordinator at %s (%s). Trying again.", self._url, reason)
             self._down_since = monotonic()
         await asyncio.sleep(
             min(0.05 + monotonic() - self._down_since, LONGEST_PAUSE) * random.uniform(0.5, 1)
         )
 
     async def aclose(self) -> None:
-        await self._peer.aclose()
+        await self._dialler.aclose()
 
 
 async def join(uplink: Uplink, settings: WorkerSettings) -> Membership:

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from sitefit_coordinator.transports.link import Lost, Traffic
-from sitefit_service.peer import Answer, NoAnswer, Peer
+from sitefit_service.dialler import Answer, Dialler, NoAnswer
 from sitefit_shared.errors import BadReply, SiteUnavailable, TooLarge
 
 
 @dataclass(frozen=True, slots=True)
 class HttpLink:
-    peer: Peer
+    dialler: Dialler
+    url: str
     token: str = field(repr=False)
 
     async def send(self, message_id: str, message: bytes, traffic: Traffic) -> bytes:
@@ -36,8 +37,8 @@ class HttpLink:
 
     async def _request(self, method: str, message_id: str, body: bytes, traffic: Traffic) -> Answer:
         try:
-            answer = await self.peer.request(
-                method, "/v1/operations", self.token, body, message_id=message_id
+            answer = await self.dialler.request(
+                method, f"{self.url}/v1/operations", self.token, body, message_id=message_id
             )
         except NoAnswer as failure:
             traffic.bytes_down += failure.sent

@@ -13,8 +13,8 @@ from time import monotonic
 
 from sitefit_coordinator.network import Delivery
 from sitefit_coordinator.transports.link import Link, Lost, Traffic
+from sitefit_service.dialler import TLS_FAILED
 from sitefit_service.messages import HELLO
-from sitefit_service.streams import TLS_FAILED
 from sitefit_shared.errors import Cancelled, SitefitError, SiteUnavailable
 
 log = logging.getLogger(__name__)
