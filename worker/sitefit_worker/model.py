@@ -20,7 +20,7 @@ from sitefit_worker.engine.lots import Lots
 from sitefit_worker.engine.rows import Rows, add
 from sitefit_worker.operations import answer
 from sitefit_worker.policy.guard import Clearance, Guard
-from sitefit_worker.policy.parts import may_split
+from sitefit_worker.policy.parts import hides_rows, may_split
 from sitefit_worker.policy.rules import Breach
 
 
@@ -119,7 +119,12 @@ class LocalModel:
             pieces = [sample, ~sample]
         else:
             pieces = [self.lots.fold(index, part.count) for index in range(part.count)]
-        return not self.rules or may_split(self.rules, self.rows, self._profile, pieces, part.width)
+        return not self.rules or (
+            may_split(self.rules, self.rows, self._profile, pieces, part.width)
+            and hides_rows(
+                self.rules, self.rows, self._profile, pieces[: 1 if part.kind == "sample" else None]
+            )
+        )
 
     def check_view(self, view: View, *points: Array | None, hessian: bool) -> None:
         """Refuse a view or a point of the wrong shape, and a Hessian that is too wide for the rows."""

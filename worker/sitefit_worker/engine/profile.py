@@ -28,6 +28,11 @@ class Profile(NamedTuple):
     def largest(self) -> Array:
         return np.maximum(-self.low, self.high)
 
+    @property
+    def commonest(self) -> Array:
+        """The most rows that share an extreme, or zero."""
+        return np.max([self.at_low, self.at_high, self.zeros], axis=0)
+
     def take(self, columns: Indices) -> Profile:
         return Profile(*(field[columns] for field in self))
 

@@ -8,8 +8,12 @@ from sitefit_shared.arrays import Flags
 from sitefit_worker.engine.profile import Profile
 from sitefit_worker.engine.rows import Rows
 from sitefit_worker.engine.validity import column_profile, outcome_profile
+from sitefit_worker.policy.leverage import isolating_term, made_columns
 from sitefit_worker.policy.rules import dominated, small_cells
 from sitefit_worker.policy.settings import Rules
+
+# From this many rows, checking all of a part's columns would take longer than the fit itself.
+_MANY_ROWS = 1000
 
 
 def may_split(rules: Rules, rows: Rows, whole: Profile, pieces: Sequence[Flags], width: int) -> bool:
@@ -18,8 +22,7 @@ def may_split(rules: Rules, rows: Rows, whole: Profile, pieces: Sequence[Flags],
     if fewest < rules.rows or width > rules.widest(fewest):
         return False
     # Only a column with a common value, or with a row that is large beside a piece's sum, can fail.
-    commonest = np.max([whole.at_low, whole.at_high, whole.zeros], axis=0)
-    lumpy = (commonest > fewest - rules.small_cells) | (
+    lumpy = (whole.commonest > fewest - rules.small_cells) | (
         100 * whole.largest > whole.total * fewest / rows.count
     )
     suspects = np.flatnonzero(lumpy & (whole.low < whole.high))
@@ -31,3 +34,13 @@ def may_split(rules: Rules, rows: Rows, whole: Profile, pieces: Sequence[Flags],
             if profile and (small_cells(rules, profile, size) | dominated(rules, profile)).any():
                 return False
     return True
+
+
+def hides_rows(rules: Rules, rows: Rows, whole: Profile, pieces: Sequence[Flags]) -> bool:
+    """Whether no row has most of the leverage within its piece. This matters where a piece's sums leave."""
+    design, fewest = rows.recipe.design, min(int(np.count_nonzero(piece)) for piece in pieces)
+    every = fewest < _MANY_ROWS and design.width <= rules.widest(fewest)
+    columns = np.arange(design.width) if every else np.flatnonzero(made_columns(design))
+    return columns.size <= rules.widest(fewest) and not any(
+        isolating_term(rows, whole, columns, rules.dominance, piece) for piece in pieces
+    )
