@@ -95,7 +95,9 @@ class Block:
                 across = np.bincount(term.positions, values * column, self.width)
                 result[place] += across
                 result[:, place] += across
+            result.flat[:: self.width + 1] += np.bincount(term.positions, values * values, self.width)
             for other in self.coded:
-                cells = term.positions * self.width + other.positions
-                np.add.at(result.reshape(-1), cells, values * other.values * root)
+                if other is not term:
+                    cells = term.positions * self.width + other.positions
+                    np.add.at(result.reshape(-1), cells, values * other.values * root)
         return result

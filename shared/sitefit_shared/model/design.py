@@ -150,6 +150,13 @@ class Design(Struct, frozen=True, dict=True, omit_defaults=True):
         )
 
     @cached_property
+    def filled(self) -> int:
+        """The most entries that one row can have."""
+        return self.width - sum(
+            self.layout[each].stop - self.layout[each].start - 1 for each in self.exclusive
+        )
+
+    @cached_property
     def term_labels(self) -> tuple[str, ...]:
         return tuple(
             ":".join(label_of(self.variables[position]) for position in term.variables) or INTERCEPT

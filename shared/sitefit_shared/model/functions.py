@@ -112,7 +112,8 @@ def _not_offered(function: str) -> str:
         return "This function takes no named arguments. Compare with '=='."
     offered = [name for name, count in [*_NUMERIC, *sorted(_OTHERS)] if count and name[0].isalpha()]
     return (
-        f"'{function}' is not offered in an expression. {suggestion(function, [*offered, *TERM_FUNCTIONS])}"
+        f"'{function}' is not offered in an expression. {suggestion(function, [*offered, *TERM_FUNCTIONS])} "
+        "If it begins a column's name, put the whole name in `backticks`."
     )
 
 

@@ -140,6 +140,8 @@ class _Coding:
 def _values(variable: Variable, table: Table) -> Any:
     if isinstance(variable, Factor):
         text = functions.categories(variable.expression, table)
+        if text.levels == variable.levels:
+            return text.codes
         positions = {spelling_key(level): code for code, level in enumerate(variable.levels)}
         translated = [positions.get(spelling_key(level), -1) for level in text.levels]
         return np.array([*translated, -1], np.int32)[text.codes]

@@ -9,7 +9,8 @@ from sitefit_shared.errors import NotConverged
 
 def cholesky(matrix: Array) -> Array | None:
     """The upper triangular R with R'R = matrix, or None if it is not positive definite."""
-    factor, failed = lapack.dpotrf(matrix)
+    # The same matrix, but in LAPACK's order, which spares a slow copy.
+    factor, failed = lapack.dpotrf(matrix.T)
     return None if failed else factor
 
 
@@ -34,18 +35,24 @@ def solve(matrix: Array, right: Array) -> Array:
     return solve_factored(shifted_cholesky(matrix), right)
 
 
+def inverse_factored(factor: Array) -> Array:
+    upper = lapack.dpotri(factor)[0]
+    whole = upper + upper.T
+    np.fill_diagonal(whole, upper.diagonal())
+    return whole
+
+
 def inverse(matrix: Array) -> Array:
-    upper = lapack.dpotri(shifted_cholesky(matrix))[0]
-    return upper + upper.T - np.diag(upper.diagonal())
+    return inverse_factored(shifted_cholesky(matrix))
 
 
 def triangular_inverse(factor: Array) -> Array:
     return lapack.dtrtri(factor)[0]
 
 
-def condition_number(gram: Array) -> float:
+def condition_number(gram: Array, factor: Array | None = None) -> float:
     """An estimate, in the 1-norm, once the columns are scaled alike. Infinite if the matrix is singular."""
-    norms = np.sqrt(gram.diagonal())
-    if not norms.all() or (factor := cholesky(scaled := gram / norms / norms[:, None])) is None:
+    if factor is None and (factor := cholesky(gram)) is None:
         return np.inf
-    return 1 / max(lapack.dpocon(factor, np.abs(scaled).sum(axis=0).max())[0], 1e-300)
+    scales = 1 / np.sqrt(gram.diagonal())
+    return 1 / max(lapack.dpocon(factor * scales, (np.abs(gram) @ scales * scales).max())[0], 1e-300)

@@ -24,12 +24,14 @@ class Basis:
     """Coordinates γ for the `kept` columns of a design, with their coefficients β = transform @ γ.
 
     `gram` and `sums` are in these coordinates, with the outcome last. `first` is in the design's own.
+    `factor` is the Cholesky factor of `gram` without the outcome.
     """
 
     view: View
     kept: Indices
     transform: Array | None
     gram: Array
+    factor: Array
     sums: Array
     first: MomentSums
     condition: float
@@ -44,11 +46,11 @@ class Basis:
         return self.gram[:-1, :-1] / self.first.weight
 
     def least_squares(self) -> Array:
-        return algebra.solve(self.gram[:-1, :-1], self.gram[:-1, -1])
+        return algebra.solve_factored(self.factor, self.gram[:-1, -1])
 
     def constant(self) -> Array:
         """The point whose predictor is nearest to 1 on every row."""
-        return algebra.solve(self.gram[:-1, :-1], self.sums[:-1])
+        return algebra.solve_factored(self.factor, self.sums[:-1])
 
     def point(self, coefficients: Array) -> Array:
         kept = np.nan_to_num(coefficients[self.kept])
@@ -90,9 +92,14 @@ def condition(
         with_outcome = np.append(kept, width)
         gram = first.gram if kept.size == width else first.gram[np.ix_(with_outcome, with_outcome)]
         columns = None if kept.size == width else kept
-        number = algebra.condition_number(gram[:-1, :-1]) if kept.size else 1.0
+        factor: Array | None = np.zeros((0, 0))
+        number = 1.0
+        if kept.size:
+            factor = algebra.cholesky(gram[:-1, :-1])
+            number = np.inf if factor is None else algebra.condition_number(gram[:-1, :-1], factor)
         if number <= (_USABLE if thrifty else _WELL_CONDITIONED * max(1, kept.size / 100)):
-            return Basis(View(columns), kept, None, gram, first.sums[with_outcome], first, number)
+            assert factor is not None
+            return Basis(View(columns), kept, None, gram, factor, first.sums[with_outcome], first, number)
 
         shift = 4 * kept.size * np.finfo(float).eps
         factor = algebra.shifted_cholesky(gram[:-1, :-1], shift)
@@ -117,7 +124,8 @@ def condition(
         transform = matrix.copy()
         if centre is not None:
             transform[0] -= centre @ matrix
-        return Basis(View(columns, centre, matrix), kept, transform, again.gram, again.sums, first, number)
+        view, factor = View(columns, centre, matrix), algebra.shifted_cholesky(again.gram[:-1, :-1])
+        return Basis(view, kept, transform, again.gram, factor, again.sums, first, number)
 
 
 def _independent(factor: Array) -> Indices:

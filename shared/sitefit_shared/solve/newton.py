@@ -18,7 +18,7 @@ type Watch = Callable[[Evaluation, Array, float, float], None]
 
 def newton(
     objective: Objective,
-    start: Array,
+    start: Array | Evaluation,
     tolerance: Callable[[float], float],
     *,
     steps: int | None = None,
@@ -28,15 +28,20 @@ def newton(
 ) -> Solution:
     """Minimise until a step would gain less than `tolerance(loss)`, or for a set number of `steps`.
 
-    With a `guess` at the Hessian, rounds fetch only the gradient for as long as that converges fast. The
-    last one always fetches the Hessian. `damping` is added to it, to bound steps where it has no curvature.
+    `guess` is the Cholesky factor of a rough Hessian. With it, rounds fetch only the gradient for as long as
+    that converges fast. The last one always fetches the Hessian. `damping` is added to it, to bound steps
+    where it has no curvature.
     """
-    here = require_usable(objective.at(start, Wanted(order=2 if guess is None else 1)))
+    if not isinstance(start, Evaluation):
+        start = objective.at(start, Wanted(order=2 if guess is None else 1))
+    here, factor = require_usable(start), guess
     trace, previous = [here.loss], np.inf
+    secants: list[tuple[Array, Array]] = []
     for taken in range(1, (steps or MOST_STEPS) + 1):
-        hessian = guess if here.hessian is None else here.hessian
-        assert hessian is not None
-        step = -algebra.solve(hessian + damping, here.gradient)
+        if here.hessian is not None:
+            factor, secants = algebra.shifted_cholesky(here.hessian + damping), []
+        assert factor is not None
+        step = -_steered(factor, secants, here.gradient)
         gain = -float(here.gradient @ step) / 2
         if watch:
             watch(here, step, gain, previous)
@@ -44,13 +49,16 @@ def newton(
         arrived = gain <= enough and here.hessian is not None
         if arrived or taken == steps:
             return Solution(here.point + step, here.loss - gain, here, (*trace, here.loss - gain), arrived)
-        rate = gain / previous
+        rate = gain / previous if taken > 1 else 1.0
+        # Convergence is quadratic on the Hessian. On a guess it is linear, and its rate varies.
+        last = gain * (min(3 * rate, 1) if here.hessian is None else rate**2) <= enough
         # A Hessian costs about as much as a gradient for every 15 columns.
-        worthwhile = rate < 0.05 if step.size < 300 else taken < 40
-        cheap = here.hessian is None and worthwhile and gain * (rate or 1) > enough
-        there = advance(objective, here, step, gain, Wanted(order=1 if cheap else 2))
-        if cheap:
-            guess = _secant_update(hessian, there.point - here.point, there.gradient - here.gradient)
+        worthwhile = (taken == 1 or rate < 0.05) if step.size < 300 else taken < 40
+        cheap = here.hessian is None and worthwhile and not last
+        wanted = Wanted(order=1 if cheap else 2, last=last and not here.expected)
+        there = advance(objective, here, step, gain, wanted)
+        if (moved := there.point - here.point) @ (change := there.gradient - here.gradient) > 0:
+            secants.append((moved, change))
         here, previous = there, gain
         trace.append(here.loss)
     raise NotConverged(
@@ -59,9 +67,11 @@ def newton(
     )
 
 
-def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
-    """BFGS: correct the Hessian along the step just taken."""
-    along = hessian @ step
-    if step @ change <= 0:
-        return hessian
-    return hessian + np.outer(change, change) / (step @ change) - np.outer(along, along) / (step @ along)
+def _steered(factor: Array, secants: list[tuple[Array, Array]], gradient: Array) -> Array:
+    """H⁻¹ gradient, with H corrected by BFGS for each step since and the gradient's change along it."""
+    if not secants:
+        return algebra.solve_factored(factor, gradient)
+    step, change = secants[-1]
+    along = step @ gradient / (step @ change)
+    rest = _steered(factor, secants[:-1], gradient - along * change)
+    return rest + (along - change @ rest / (step @ change)) * step

@@ -1,16 +1,18 @@
 """Objectives: a mean loss with its gradient and Hessian at a point, on chosen columns."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from msgspec import structs
 
 from sitefit_shared.arrays import Array, Indices
 from sitefit_shared.model.loss import Loss
 from sitefit_shared.solve.problem import Problem
 from sitefit_shared.solve.scaling import Scaling, support
-from sitefit_shared.wire.sums import Anchor, Derivatives, Derived, View
+from sitefit_shared.wire.sums import Anchor, Derivatives, Derived, Summarised, Summary, View
 
 _NOTHING: Array = np.zeros(0)
 
@@ -20,7 +22,8 @@ class Wanted:
     """Derivatives up to `order` on `columns` (default all), off which the point must be zero.
 
     `scores` adds the gradient on every column. `others` are more points, for their loss alone. A loss
-    above `ceiling` is of no interest, and may come back as infinite.
+    above `ceiling` is of no interest, and may come back as infinite. `last` says that this point is
+    expected to be the answer.
     """
 
     columns: Indices | None = None
@@ -28,6 +31,7 @@ class Wanted:
     scores: bool = False
     others: Array | None = None
     ceiling: float = math.inf
+    last: bool = False
 
 
 class Evaluation(NamedTuple):
@@ -44,6 +48,8 @@ class Evaluation(NamedTuple):
     weight: float = 1.0
     withheld: bool = False
     widened: int = 0
+    expected: bool = False
+    summary: Summarised | None = None
 
 
 class Objective(Protocol):
@@ -56,7 +62,11 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class Summed:
-    """The mean loss over a problem's rows, in the coordinates of a view, or of a scaling."""
+    """The mean loss over a problem's rows, in the coordinates of a view, or of a scaling.
+
+    With `closing`, what is expected to be the last round also fetches what inference needs: the expected
+    information in place of the Hessian, and the summary that `closing` asks for at the point, if any.
+    """
 
     problem: Problem
     loss: Loss
@@ -67,13 +77,19 @@ class Summed:
     stretch: float = 1.0
     extras: bool = False
     expected: bool = False
+    closing: Callable[[Array], Summary | None] | None = None
 
     @property
     def rough(self) -> bool:
         return self.loss.bandwidth > 0 and self.problem.rows <= 20_000
 
     def at(self, point: Array, wanted: Wanted) -> Evaluation:
-        return self.read(point, wanted, self.problem.ask(self.request(point, wanted)))
+        request, summary = self.request(point, wanted), None
+        if wanted.last and self.closing:
+            request, summary = structs.replace(request, expected=True), self.closing(point)
+        derived, *summaries = self.problem.ask_all([request, summary] if summary else [request])
+        found = self.read(point, wanted, derived)
+        return found._replace(expected=request.expected, summary=summaries[0] if summaries else None)
 
     def request(self, point: Array, wanted: Wanted) -> Derivatives:
         view, sent, others = self.view, point, wanted.others

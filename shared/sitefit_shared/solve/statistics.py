@@ -41,9 +41,10 @@ def glm_fit(
     basis: Basis,
     point: Array,
     information: Array,
+    factor: Array,
     sums: Summarised,
 ) -> Fit:
-    """`information` is the expected one, summed over rows, in the basis's coordinates."""
+    """`information` is the expected one, summed over rows, in the basis's coordinates, with its `factor`."""
     rows, weight, intercept = problem.rows, basis.first.weight, problem.design.intercept
     df = rows - basis.size
     deviance, null_deviance = (2 * max(float(loss), 0.0) for loss in sums.losses)
@@ -67,7 +68,7 @@ def glm_fit(
     if is_least_squares(estimator.loss) and null_deviance:
         statistics["r_squared"] = explained = max(1 - deviance / null_deviance, 0.0)
         statistics["adjusted_r_squared"] = 1 - (1 - explained) * (rows - intercept) / df if df else math.nan
-    bread = algebra.inverse(information)
+    bread = algebra.inverse_factored(factor)
     covariance = dispersion * bread if sums.meat is None else sandwich(estimator, bread, sums, rows)
     return Fit(
         basis.coefficients(point),

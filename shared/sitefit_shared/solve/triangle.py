@@ -12,7 +12,7 @@ from sitefit_shared.model.estimator import Estimator
 from sitefit_shared.model.families.gaussian import GAUSSIAN
 from sitefit_shared.model.loss import Loss
 from sitefit_shared.solve import algebra
-from sitefit_shared.solve.glm import least_squares_fit
+from sitefit_shared.solve.least_squares import least_squares_fit
 from sitefit_shared.solve.opening import open_basis
 from sitefit_shared.solve.problem import Problem
 from sitefit_shared.wire.sums import MomentSums
@@ -63,7 +63,7 @@ def inverse_factor(factor: Array) -> Array:
 def triangle(problem: Problem, loss: Loss) -> Triangle:
     basis = open_basis(problem, loss)
     fit = least_squares_fit(problem, Estimator(loss), GAUSSIAN, basis)
-    factor = algebra.shifted_cholesky(basis.gram[:-1, :-1])
+    factor = basis.factor
     if basis.transform is not None:
         factor = factor @ algebra.triangular_inverse(basis.transform)
     skip = int(problem.design.intercept)

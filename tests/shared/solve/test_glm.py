@@ -173,10 +173,20 @@ def test_counts_without_overdispersion_give_the_poisson_fit():
     assert "theta has no finite estimate" in result.notes[0]
 
 
+def test_a_first_step_that_overshoots_is_shortened():
+    frame, random = clinic(2000), np.random.default_rng(0)
+    frame["rare"] = 1.0 * (frame.index % 100 == 0)
+    frame["visits"] = random.poisson(np.exp(8 * frame.rare + 0.5 * frame.smoke))
+    result = fit(frame, "visits ~ rare + smoke", family="poisson")
+    expected = smf.glm("visits ~ rare + smoke", frame, family=sm.families.Poisson()).fit(tol=1e-13)
+    np.testing.assert_allclose(column(result), expected.params, rtol=1e-8)
+    assert result.communication.rounds < 25
+
+
 def test_rounds_are_few():
     sites = network(clinic(), "default")
     assert fit(sites, "level ~ . - sick").communication.rounds <= 4
-    assert fit(sites, f"sick ~ {TERMS}", family="binomial").communication.rounds <= 12
+    assert fit(sites, f"sick ~ {TERMS}", family="binomial").communication.rounds <= 7
 
 
 def test_a_warm_start_reaches_the_same_answer_in_fewer_rounds():
@@ -187,9 +197,10 @@ def test_a_warm_start_reaches_the_same_answer_in_fewer_rounds():
     assert warm.communication.rounds < fresh.communication.rounds
 
 
-def test_a_large_fit_that_starts_from_a_sample_is_still_exact():
-    frame = clinic(240_000).sort_values("sick")
-    found = fitted(frame, f"sick ~ {TERMS}", family="binomial", policy="default").result
-    expected = smf.logit(f"sick ~ {TERMS}", frame).fit(disp=0, tol=1e-12)
+@pytest.mark.parametrize(("outcome", "family", "link", "peer"), [MODELS[2], MODELS[6]])
+def test_a_large_fit_that_starts_from_a_sample_is_still_exact(outcome, family, link, peer):
+    frame = clinic(200_000).sort_values(outcome)
+    found = fitted(frame, f"{outcome} ~ {TERMS}", family=family, link=link, policy="default").result
+    expected = smf.glm(f"{outcome} ~ {TERMS}", frame, family=peer).fit(tol=1e-12, tol_criterion="params")
     pd.testing.assert_series_equal(column(found), expected.params, rtol=1e-8)
     pd.testing.assert_series_equal(column(found, "std_error"), expected.bse, rtol=1e-6)

@@ -1,5 +1,6 @@
 """One part of a site's rows under a design, cut into blocks that fit the processor's cache."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -23,8 +24,10 @@ from sitefit_shared.model.table import Table, Text
 from sitefit_shared.wire.sums import View
 
 _BLOCK_NUMBERS = 240_000
-# A design of no more numbers than this is built once and kept.
+# A design of no more numbers than this is built once and kept. Fresh memory is dear, so it must first have
+# been read once for every `_NUMBERS_A_PASS` of them.
 _KEPT_NUMBERS = 1 << 20
+_NUMBERS_A_PASS = 1 << 16
 _THREADS_FROM = 2_000_000
 
 
@@ -97,12 +100,10 @@ class Frame:
             )
         self._matrix = Matrix(design, table)
         self._kept: Array | None = None
-        if self.rows * design.width <= _KEPT_NUMBERS and not self._matrix.has_coded:
-            with np.errstate(all="ignore"):
-                self._kept = self._matrix.reader()(self._own(slice(None)), None).dense
-            self._kept.flags.writeable = False
+        numbers = self.rows * design.width
+        keeps = numbers <= _KEPT_NUMBERS and not self._matrix.has_coded
+        self._passes_until_kept = numbers // _NUMBERS_A_PASS if keeps else math.inf
         held = [
-            self._kept,
             self._index,
             self.y,
             self.weights,
@@ -110,7 +111,7 @@ class Frame:
             self._clusters,
             *self._matrix.derived,
         ]
-        self.bytes = sum(array.nbytes for array in held if array is not None)
+        self.bytes = 8 * numbers * keeps + sum(array.nbytes for array in held if array is not None)
 
     def run[T](self, work: Pass[T], chosen: Flags | None = None) -> T | None:
         """Combine the kernel's results over all rows in use, or over the `chosen` among them."""
@@ -123,18 +124,21 @@ class Frame:
         count = self.rows if ranks is None else ranks.size
         if not count:
             return None
-        view = work.view
-        read = self._reader(view.columns)
-        read_all = self._reader(None) if work.reads_all else read
+        view, kept = work.view, self._keep()
+        read = self._reader(kept, view.columns)
+        read_all = self._reader(kept, None) if work.reads_all else read
         width = self._matrix.dense_width(None if work.reads_all else view.columns)
         if view.matrix is not None or view.centre is not None:
             width = max(width, view.width(self._matrix.design.width))
         # Long enough to spread the cost of each column's copy, even where that overflows the cache.
         step = max(min(_BLOCK_NUMBERS // width, 32_768), min(max(2_000_000 // width, 128), 1024))
-        step = count if self._kept is not None else step
+        if self._matrix.has_coded:
+            # Each block's Hessian must be cleared and added, though a factor leaves it nearly empty.
+            step = max(step, min(view.width(self._matrix.design.width) ** 2 // 8, 2 * step))
+        step = step if kept is None else count
 
         def share(first: int, last: int) -> T:
-            own, spare = (None, None) if self._kept is not None else _buffers(width * min(step, count))
+            own, spare = (None, None) if kept is not None else _buffers(width * min(step, count))
 
             def result(start: int) -> T:
                 rows: Rows = slice(start, min(start + step, last))
@@ -159,11 +163,21 @@ class Frame:
     def _own(self, rows: Rows) -> Rows:
         return rows if self._index is None else self._index[rows]
 
-    def _reader(self, columns: Indices | None) -> Callable[[Rows, Array | None], Block]:
-        if self._kept is None:
+    def _keep(self) -> Array | None:
+        """Count a pass. Returns the whole design, once that is worth holding."""
+        self._passes_until_kept -= 1
+        if self._kept is None and self._passes_until_kept < 0:
+            with np.errstate(all="ignore"):
+                whole = self._matrix.reader()(self._own(slice(None)), None).dense
+            whole.flags.writeable = False
+            self._kept = whole
+        return self._kept
+
+    def _reader(self, kept: Array | None, columns: Indices | None) -> Callable[[Rows, Array | None], Block]:
+        if kept is None:
             read = self._matrix.reader(columns)
             return lambda rows, buffer: read(self._own(rows), buffer)
-        kept = self._kept if columns is None else self._kept[columns]
+        kept = kept if columns is None else kept[columns]
         kept.flags.writeable = False
         return lambda rows, buffer: Block(kept[:, rows], len(kept))
 
@@ -184,6 +198,8 @@ def _buffers(size: int) -> Array:
     if size > 2 * _BLOCK_NUMBERS:
         return np.empty((2, size))
     if not hasattr(_kept_buffers, "pair"):
+        # Once glibc has freed a block of this size, it keeps smaller ones for reuse: see mallopt(3).
+        np.empty(16 << 20, np.uint8)
         _kept_buffers.pair = np.empty((2, 2 * _BLOCK_NUMBERS))
     return _kept_buffers.pair
 

@@ -47,12 +47,9 @@ def summary(model: LocalModel, request: Summary) -> Summarised:
 def _block(request: Summary, chunk: Chunk) -> _Sums:
     loss, y = request.loss, chunk.y
     family = family_of(loss)
-    totals, weights = np.zeros(6), chunk.weigh(np.ones_like(y))
+    totals = np.zeros(6)
     if isinstance(family, Exponential):
-        null = np.full_like(y, request.null) if chunk.offset is None else request.null + chunk.offset
-        totals[1] = chunk.total(family.terms(loss, y, null, chunk.weights, True).value)
-        if family.likelihood:
-            totals[3] = family.likelihood.constant(y, weights, loss.shape).sum()
+        totals[1], totals[3] = _without_design(request, family, chunk)
     if request.point is None:
         return _Sums(totals, None, [])
     terms = family.terms(loss, y, chunk.predictor(request.point), chunk.weights, True)
@@ -62,12 +59,30 @@ def _block(request: Summary, chunk: Chunk) -> _Sums:
             totals[2] = chunk.total(terms.slope**2 / np.maximum(terms.curvature, 1e-300))
         curvature = chunk.weigh(terms.curvature)
         totals[4:] = curvature.sum(), curvature @ curvature
-    scores = weights * terms.slope
+    scores = chunk.weigh(terms.slope)
     if request.meat == "clusters":
         assert chunk.clusters is not None
         return _Sums(totals, None, [_by_cluster(chunk.clusters, chunk.x.array(), scores)])
-    meat = request.meat and chunk.x.gram((scores if request.meat == "rows" else weights) ** 2, last_use=True)
+    roots = chunk.weigh(np.ones_like(y)) if request.meat == "weights" else scores
+    meat = request.meat and chunk.x.gram(roots**2, last_use=True)
     return _Sums(totals, meat, [])
+
+
+def _without_design(request: Summary, family: Exponential, chunk: Chunk) -> tuple[float, float]:
+    """The null model's loss, and the likelihood's constant."""
+    y, copies = chunk.y, np.ones_like(chunk.y)
+    plain = chunk.weights is None and chunk.offset is None
+    if plain and 0 <= y.min() <= y.max() < y.size and ((whole := y.astype(np.intp)) == y).all():
+        # Counts repeat, so each need be worked out only once.
+        tally = np.bincount(whole).astype(np.float64)
+        y, copies = np.flatnonzero(tally).astype(np.float64), tally[tally > 0]
+    null = np.full_like(y, request.null) if chunk.offset is None else request.null + chunk.offset
+    losses = family.terms(request.loss, y, null, chunk.weights, True).value
+    weights = chunk.weigh(np.ones_like(y))
+    constant = (
+        family.likelihood.constant(y, weights, request.loss.shape) @ copies if family.likelihood else 0.0
+    )
+    return float(losses * weights @ copies), float(constant)
 
 
 def _combine(a: _Sums, b: _Sums) -> _Sums:

@@ -63,22 +63,15 @@ def isolating_term(
     if not columns.size:
         return None
     first = whole() if whole and columns.size == design.width else gram(View())
+    if _is_surely_under(most, first, profile.largest[columns], _widest_factor(design)[columns]):
+        return None
     basis = condition(gram, first, design.intercept, thrifty=True)
     if not basis.size:
         return None
-    own, view = basis.gram[:-1, :-1], _within(basis.view, columns)
-    scale = np.sqrt(own.diagonal())
+    view, scale = _within(basis.view, columns), np.sqrt(basis.gram.diagonal()[:-1])
     # With the columns scaled alike, a row's leverage is |Wx|², for the triangular W with W'W = G⁻¹.
-    whiten = algebra.triangular_inverse(algebra.shifted_cholesky(own / scale / scale[:, None])).T
-    reach = ((profile.largest[columns[basis.kept]] / scale) ** 2).sum()
-    # It is at most |x|² over G's least eigenvalue, which settles most cases without a pass.
-    if (
-        basis.transform is None
-        and reach < most
-        and reach * np.abs(whiten.T @ whiten).sum(axis=0).max() < most
-    ):
-        return None
-    inverse = cache(lambda: (whiten / scale).T @ (whiten / scale))
+    whiten = algebra.triangular_inverse(basis.factor / scale).T
+    inverse = cache(partial(algebra.inverse_factored, basis.factor))
     work = partial(
         _most_leverage, whiten.astype(np.float32), scale, inverse() if coded_terms(design) else None
     )
@@ -88,6 +81,32 @@ def isolating_term(
     direction = np.nan_to_num(basis.coefficients(inverse() @ worst[1])) * np.sqrt(first.squares[:-1])
     direction[: design.intercept] = 0
     return design.term_labels[design.term_of[columns[np.abs(direction).argmax()]]]
+
+
+def _widest_factor(design: Design) -> Flags:
+    """The columns of the widest term in which no row has two entries."""
+    terms = design.layout
+    widest = max(design.exclusive, key=lambda number: terms[number].stop - terms[number].start, default=-1)
+    return design.term_of == widest
+
+
+def _is_surely_under(most: float, sums: MomentSums, largest: Array, in_factor: Flags) -> bool:
+    """A bound on every row's leverage from the columns' largest values. It settles most cases with no pass.
+
+    A row's leverage is that within its level of the factor, plus r'S⁻¹r. There r is the row's other columns
+    less their fit on the factor, and S is the Gram matrix of those residuals.
+    """
+    assert sums.gram is not None
+    squares = sums.squares[:-1]
+    levels, others = (np.flatnonzero(flags & (squares > 0)) for flags in (in_factor, ~in_factor))
+    across = sums.gram[np.ix_(levels, others)]
+    fitted = across / squares[levels, None]
+    reach = largest[others] + np.abs(fitted * largest[levels, None]).max(axis=0, initial=0)
+    room = most - (largest[levels] ** 2 / squares[levels]).max(initial=0)
+    if not others.size or reach**2 @ (1 / squares[others]) >= room:
+        return not others.size and bool(room > 0)
+    factor = algebra.cholesky(sums.gram[np.ix_(others, others)] - across.T @ fitted)
+    return factor is not None and bool(reach @ np.abs(algebra.inverse_factored(factor)) @ reach < room)
 
 
 def _most_leverage(

@@ -21,9 +21,12 @@ FAMILIES: frozendict[str, Family] = frozendict(
     quasipoisson=QUASIPOISSON,
     quantile=Quantile(),
 )
+_KNOWN_AS = {"logistic": "binomial", "logit": "binomial", "linear": "gaussian", "normal": "gaussian"}
 
 
 def family_named(name: str) -> Family:
+    if meant := _KNOWN_AS.get(name.lower()):
+        raise InvalidJob(f"There is no family '{name}'. For that model, use the family '{meant}'.")
     if name not in FAMILIES:
         raise InvalidJob(f"There is no family '{name}'. {suggestion(name, FAMILIES)}")
     return FAMILIES[name]

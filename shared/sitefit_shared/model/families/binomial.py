@@ -33,11 +33,13 @@ def _from_tails(y: Array, event: RowTerms, other: RowTerms, expected: bool) -> R
 def _probit(y: Array, eta: Array, expected: bool) -> RowTerms:
     log_density = -0.5 * (eta * eta + np.log(2 * np.pi))
 
-    def tail(sign: int) -> RowTerms:
+    def tail(sign: Array | int) -> RowTerms:
         log_mass = log_ndtr(sign * eta)
         hazard = np.exp(log_density - log_mass)
         return RowTerms(-log_mass, -sign * hazard, hazard * np.maximum(hazard + sign * eta, 0))
 
+    if not expected and not y @ (1 - y):
+        return tail(2 * y - 1)
     return _from_tails(y, tail(1), tail(-1), expected)
 
 

@@ -62,8 +62,9 @@ class Exponential:
         return RowTerms(np.where(inside, self.half_deviance(y, mu, loss.shape), np.inf), slope, curvature)
 
     def extras(self, loss: Loss, y: Array, eta: Array, terms: RowTerms) -> tuple[Array, Array]:
+        """The log-likelihood's slope and curvature in log θ. With no θ, the loss's slope times y."""
         if self.shape_slopes is None:
-            return np.zeros_like(y), np.zeros_like(y)
+            return terms.slope * y, np.zeros_like(y)
         return self.shape_slopes(y, LINKS[loss.link].mean(eta), loss.shape)
 
     def misfit(self, mean_loss: float, rows: int, weight: float) -> float:
