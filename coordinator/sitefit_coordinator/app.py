@@ -1,15 +1,11 @@
 """The coordinator's HTTP service."""
 
-import importlib
-import importlib.util
-import pkgutil
-
 from fastapi import FastAPI
 from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
-from sitefit_coordinator import api
-from sitefit_coordinator.api.relay import poll
+from sitefit_coordinator import web
+from sitefit_coordinator.api import afterwards, choosing, jobs, looking, relay, results, sites
 from sitefit_coordinator.coordinator import Coordinator, open_coordinator
 from sitefit_coordinator.fitting import run_job
 from sitefit_coordinator.job import Job
@@ -18,7 +14,7 @@ from sitefit_coordinator.network import Run
 from sitefit_coordinator.result import Fitted
 from sitefit_coordinator.settings import CoordinatorSettings
 from sitefit_service.app import create_service
-from sitefit_service.gate import ANALYST
+from sitefit_service.gate import ANALYST, SITE
 from sitefit_service.problems import describe
 from sitefit_service.serving import Listener, run_service
 from sitefit_service.tokens import Role
@@ -35,15 +31,13 @@ def create_app(coordinator: Coordinator) -> FastAPI:
         coordinator.tokens,
         coordinator.metrics.registry,
         coordinator.check_ready,
+        {"/v1/relay/poll": relay.poll},
     )
     app.state.coordinator = coordinator
-    app.state.express["/v1/relay/poll"] = poll
-    for found in pkgutil.iter_modules(api.__path__, f"{api.__name__}."):
-        module = importlib.import_module(found.name)
-        if router := getattr(module, "router", None):
-            app.include_router(router, dependencies=[getattr(module, "ACCESS", ANALYST)])
-    if importlib.util.find_spec("sitefit_coordinator.web"):
-        app.include_router(importlib.import_module("sitefit_coordinator.web").router)
+    for routes in (jobs, results, sites, looking, afterwards, choosing):
+        app.include_router(routes.router, dependencies=[ANALYST])
+    app.include_router(relay.router, dependencies=[SITE])
+    app.include_router(web.router)
     return app
 
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Response
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from sitefit_service.gate import ANY_TOKEN, Gate
+from sitefit_service.gate import ANY_TOKEN, Express, Gate
 from sitefit_service.problems import MEDIA_TYPE, Problem, answer_with_problems
 from sitefit_service.settings import ServiceSettings
 from sitefit_service.tokens import Tokens
@@ -24,6 +24,7 @@ def create_service(
     tokens: Tokens,
     registry: CollectorRegistry,
     check_ready: Callable[[], Awaitable[object]],
+    express: Express,
 ) -> FastAPI:
     """`check_ready` raises a `SitefitError` while the service cannot take work."""
     app = FastAPIOffline(
@@ -41,9 +42,10 @@ def create_service(
             503: PROBLEM | {"description": "The service's storage is away or full."},
         },
     )
-    app.state.tokens, app.state.express = tokens, {}
-    app.add_middleware(Gate, tokens=tokens, rate=settings.rate_limit, registry=registry)
+    app.state.tokens = tokens
     answer_with_problems(app)
+    # Outermost, where `add_middleware` would put it behind three layers that a round has no use for.
+    app.middleware_stack = Gate(app.build_middleware_stack(), tokens, settings, registry, express)
     ProcessCollector(registry=registry)
 
     @app.get("/healthz", tags=["probes"])

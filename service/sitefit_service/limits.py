@@ -5,7 +5,6 @@ from time import monotonic
 import pydantic_core
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from sitefit_shared.errors import InvalidJob, TooLarge, TooMany
 
@@ -41,28 +40,6 @@ def check_json(body: bytes) -> None:
         pydantic_core.from_json(body)
     except ValueError as error:
         raise InvalidJob(f"The body must be valid JSON, at most 200 levels deep: {error}.") from None
-
-
-class BoundedHttp(HttpToolsProtocol):
-    """Left alone, uvicorn's fast parser keeps headers of any length, before any token is checked."""
-
-    _in_head = False
-    _head = 0
-
-    def data_received(self, data: bytes | memoryview) -> None:
-        # The read in which a head starts may be mostly an earlier request's body, so it does not count.
-        self._head += len(data) if self._in_head else 0
-        super().data_received(data)
-        if self._in_head and self._head > HEAD:
-            self.send_400_response("The headers are too large.")
-
-    def on_message_begin(self) -> None:
-        self._in_head, self._head = True, 0
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._in_head = False
-        super().on_headers_complete()
 
 
 class RateLimit:

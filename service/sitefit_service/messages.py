@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 from starlette.requests import Request
+from starlette.responses import Response
 
 from sitefit_shared.errors import InvalidJob
 
@@ -30,11 +31,29 @@ class Identity(BaseModel, frozen=True):
     version: str = Field(max_length=40, description="The release of Sitefit.")
 
 
-def id_of(request: Request) -> str:
-    message_id = request.headers.get(ID_HEADER, "")
-    if not re.fullmatch(ID, message_id):
+_ID_HEADER, _ID = ID_HEADER.encode(), re.compile(ID.encode())
+_CONTENT_TYPE = (b"content-type", MEDIA_TYPE.encode())
+
+
+def received(request: Request) -> tuple[str, bytes]:
+    """The id and the body of a request that has passed the gate."""
+    state = request.scope["state"]
+    message_id = state["headers"].get(_ID_HEADER, b"")
+    if not _ID.fullmatch(message_id):
         raise InvalidJob(f"The header {ID_HEADER} must hold a message's id, such as 1.1.test.")
-    return message_id
+    return message_id.decode(), state["body"]
+
+
+class MessageResponse(Response):
+    """A message or a reply. It skips the general work of its base, which every round would pay for."""
+
+    status_code = 200
+    background = None
+
+    def __init__(self, message_id: str, body: bytes) -> None:
+        self.body = body
+        length = (b"content-length", b"%d" % len(body))
+        self.raw_headers = [length, _CONTENT_TYPE, (_ID_HEADER, message_id.encode())]
 
 
 def describe_id(*, required: bool) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from sitefit_service.limits import BoundedHttp
+from sitefit_service.connections import Connection
 from sitefit_service.logs import configure_logs
 from sitefit_service.settings import ServiceSettings
 from sitefit_service.tls import server_context
@@ -84,7 +84,7 @@ class Listener:
         context = self._context
         config = uvicorn.Config(
             app,
-            http=BoundedHttp,
+            http=Connection,
             lifespan="off",
             ws="none",
             log_config=None,

@@ -1,9 +1,10 @@
 """Small collections of named records, such as tokens and enrolled sites."""
 
+import sqlite3
 from pathlib import Path
 from typing import Protocol
 
-from sitefit_service.database import open_database, storage_errors
+from sitefit_service.database import open_database, storage_failure
 
 FORMAT = 1
 SCHEMA = "CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID"
@@ -30,15 +31,18 @@ class SqliteShelf:
         self._path = path
         self._connection = open_database(path, FORMAT, SCHEMA)
 
-    def _run(self, statement: str, *parameters: str | bytes) -> list[bytes]:
-        with storage_errors(self._path):
-            return [row[0] for row in self._connection.execute(statement, parameters)]
+    def _run(self, statement: str, *parameters: str | bytes) -> list[tuple[bytes]]:
+        try:
+            return self._connection.execute(statement, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise storage_failure(self._path, error) from error
 
     async def get(self, key: str) -> bytes | None:
-        return next(iter(self._run("SELECT value FROM records WHERE key = ?", key)), None)
+        rows = self._run("SELECT value FROM records WHERE key = ?", key)
+        return rows[0][0] if rows else None
 
     async def values(self) -> list[bytes]:
-        return self._run("SELECT value FROM records ORDER BY key")
+        return [value for (value,) in self._run("SELECT value FROM records ORDER BY key")]
 
     async def put(self, key: str, value: bytes) -> None:
         self._run("INSERT OR REPLACE INTO records VALUES (?, ?)", key, value)

@@ -5,6 +5,7 @@ import re
 import secrets
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from functools import lru_cache
 
 import msgspec
 
@@ -35,7 +36,7 @@ class Token(msgspec.Struct, frozen=True):
             raise Forbidden(f"This needs a token with the role {role}, and '{self.name}' has {self.role}.")
 
 
-_decode = msgspec.json.Decoder(Token).decode
+_decode = lru_cache(1024)(msgspec.json.Decoder(Token).decode)
 
 
 def new_secret() -> str:

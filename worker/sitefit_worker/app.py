@@ -47,19 +47,15 @@ OPERATION: dict[str, Any] = {
 async def operate(request: Request) -> Response:
     """Answer one MessagePack message of a job. An empty one asks for the site's name and release."""
     inbox: Inbox = request.app.state.inbox
-    caller, message_id = request.state.caller, messages.id_of(request)
-    work = inbox.accept(caller, message_id, await request.body())
-    response = await _reply(inbox, caller, message_id, work)
-    if response.status_code == 202 and inbox.find(caller, message_id):
-        inbox.forget_if_unclaimed(caller, message_id)
-    return response
+    caller, (message_id, message) = request.scope["state"]["caller"], messages.received(request)
+    return await _reply(inbox, caller, message_id, inbox.accept(caller, message_id, message))
 
 
 @router.get("", **OPERATION)
 async def collect(request: Request) -> Response:
     """Wait again for the reply to a slow message. 410 means that it must be sent again."""
     inbox: Inbox = request.app.state.inbox
-    caller, message_id = request.state.caller, messages.id_of(request)
+    caller, (message_id, _) = request.state.caller, messages.received(request)
     if (work := inbox.find(caller, message_id)) is None:
         raise HTTPException(410, "This site does not hold that message. Send it again.")
     return await _reply(inbox, caller, message_id, work)
@@ -68,16 +64,16 @@ async def collect(request: Request) -> Response:
 async def _reply(inbox: Inbox, caller: str, message_id: str, work: asyncio.Future[bytes]) -> Response:
     if not work.done():
         await asyncio.wait([work], timeout=messages.BEAT)
-    if not work.done():
-        return Response(status_code=202)
+        if not work.done():
+            return Response(status_code=202)
     inbox.forget(caller, message_id)
-    return Response(work.result(), headers={messages.ID_HEADER: message_id}, media_type=messages.MEDIA_TYPE)
+    return messages.MessageResponse(message_id, work.result())
 
 
 def create_app(site: Site, inbox: Inbox, tokens: Tokens, settings: WorkerSettings) -> FastAPI:
-    app = create_service("Sitefit worker", DESCRIPTION, settings, tokens, inbox.registry, tokens.all)
+    express = {router.prefix: operate}
+    app = create_service("Sitefit worker", DESCRIPTION, settings, tokens, inbox.registry, tokens.all, express)
     app.state.site, app.state.inbox = site, inbox
-    app.state.express[router.prefix] = operate
     app.include_router(router, dependencies=[SITE])
     app.include_router(direct.router, dependencies=[SITE])
     return app

@@ -43,30 +43,26 @@ class Inbox:
         )
 
     def accept(self, caller: str, message_id: str, message: bytes) -> asyncio.Future[bytes]:
-        if (work := self.find(caller, message_id)) is None:
-            loop = asyncio.get_running_loop()
-            if message == HELLO:
-                # Not in a thread, where it would queue behind long computations.
-                work = loop.create_future()
-                work.set_result(self._hello)
-            elif len(message) <= QUICK_BYTES and self._is_quick(message):
-                work = loop.create_future()
-                work.set_result(self._answer(caller, message_id, message))
-            else:
-                work = loop.run_in_executor(self._threads, self._answer, caller, message_id, message)
-            self._work[caller, message_id] = work
+        if work := self._work.get((caller, message_id)):
+            return work
+        loop = asyncio.get_running_loop()
+        # In a thread, a greeting would queue behind long computations.
+        if message == HELLO or (len(message) <= QUICK_BYTES and self._is_quick(message)):
+            work = loop.create_future()
+            work.set_result(self._hello if message == HELLO else self._answer(caller, message_id, message))
+            return work
+        work = loop.run_in_executor(self._threads, self._answer, caller, message_id, message)
+        work.add_done_callback(lambda _: loop.call_later(UNCLAIMED_SECONDS, self.forget, caller, message_id))
+        self._work[caller, message_id] = work
         return work
 
     def find(self, caller: str, message_id: str) -> asyncio.Future[bytes] | None:
         return self._work.get((caller, message_id))
 
     def forget(self, caller: str, message_id: str) -> None:
-        self._work.pop((caller, message_id), None)
-
-    def forget_if_unclaimed(self, caller: str, message_id: str) -> None:
-        work = self._work[caller, message_id]
-        later = work.get_loop().call_later
-        work.add_done_callback(lambda _: later(UNCLAIMED_SECONDS, self.forget, caller, message_id))
+        """Drop a reply. Work that is under way stays: the message may have come a second time."""
+        if (work := self._work.get((caller, message_id))) and work.done():
+            del self._work[caller, message_id]
 
     def close(self) -> None:
         """Finish the messages that have begun, so that the audit log is whole, and drop the rest."""
@@ -78,7 +74,7 @@ class Inbox:
         seconds = perf_counter() - started
         self._handled.inc()
         self._seconds.inc(seconds)
-        log.debug(
-            "Answered", extra={"job": message_id.rpartition(".")[2], "caller": caller, "seconds": seconds}
-        )
+        if log.isEnabledFor(logging.DEBUG):
+            job = message_id.rpartition(".")[2]
+            log.debug("Answered", extra={"job": job, "caller": caller, "seconds": seconds})
         return reply

@@ -10,11 +10,10 @@ from sitefit_coordinator.api.dependencies import Hub
 from sitefit_coordinator.roster import site_of
 from sitefit_service import messages
 from sitefit_service.app import VERSION
-from sitefit_service.gate import SITE, AsSite
+from sitefit_service.gate import AsSite
 from sitefit_service.tokens import SECRET
 
 router = APIRouter(prefix="/v1/relay", tags=["for sites that dial out"])
-ACCESS = SITE
 
 type MessageId = Annotated[str, Field(pattern=messages.ID)]
 
@@ -55,7 +54,7 @@ async def poll(request: Request) -> Response:
                 await relay.put_back(site, *found)
             break
         if found:
-            return Response(found[1], headers={messages.ID_HEADER: found[0]}, media_type=messages.MEDIA_TYPE)
+            return messages.MessageResponse(*found)
         # A poll is held for long, and must not outlive its token.
         await coordinator.tokens.live(request.state.token.digest)
     return Response(status_code=204)
@@ -65,7 +64,7 @@ async def poll(request: Request) -> Response:
 async def reply(request: Request) -> None:
     """Hand in the reply to a message, without waiting for another."""
     relay = request.app.state.coordinator.roster.relay
-    await relay.hear(site_of(request.state.token), messages.id_of(request), await request.body())
+    await relay.hear(site_of(request.state.token), *messages.received(request))
 
 
 @router.post("/working", status_code=204)
