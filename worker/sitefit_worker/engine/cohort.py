@@ -53,6 +53,11 @@ class Cohort:
     def digest(self) -> bytes:
         return hashlib.sha256(b"" if self.used is None else self.used.data).digest()
 
+    @cached_property
+    def schema(self) -> Table:
+        """Under the job's names."""
+        return self.naming.apply(self.snapshot.schema)
+
     def profile(self, expressions: Sequence[Expression]) -> Profile:
         """On the rows in use. A missing value, which only `is.na` lets through, counts as zero."""
         return self.loaded(expressions) or reduce(
@@ -88,7 +93,7 @@ class Cohort:
 
     def unmatched(self) -> tuple[str, ...]:
         """The quoted levels in `where` that their column does not hold."""
-        table, found = self.naming.apply(self.snapshot.schema), []
+        table, found = self.schema, []
         for part in self.conditions:
             if isinstance(part, Call) and part.function in ("==", "!=", "%in%"):
                 texts = [text for side in part.arguments if (text := functions.text_of(side, table))]

@@ -33,6 +33,9 @@ class Profile(NamedTuple):
         """The most rows that share an extreme, or zero."""
         return np.max([self.at_low, self.at_high, self.zeros], axis=0)
 
+    def two_valued(self, rows: int) -> Flags:
+        return (self.at_low + self.at_high == rows) & (self.low < self.high)
+
     def take(self, columns: Indices) -> Profile:
         return Profile(*(field[columns] for field in self))
 

@@ -7,7 +7,7 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from sitefit_shared.arrays import Flags
-from sitefit_shared.model.expression import SITE, Expression, columns_in
+from sitefit_shared.model.expression import SITE, Call, Expression, columns_in
 from sitefit_shared.model.functions import numbers
 from sitefit_shared.model.table import Column, Numbers, Table, Text
 from sitefit_worker.engine import profile
@@ -58,6 +58,17 @@ class Naming:
         """Just the columns that these read, so that a site that streams decodes no others."""
         names = {*columns_in(each) for each in expressions if each is not None}
         return Naming({name: own for name, own in self.own.items() if name in names}, self.site)
+
+    def in_own_names(self, expression: Expression) -> Expression:
+        """Without brackets too, so that any two spellings of it are equal."""
+        match expression:
+            case str():
+                return self.own.get(expression, expression)
+            case Call("(" | "I", (inner,)):
+                return self.in_own_names(inner)
+            case Call(function, arguments):
+                return Call(function, tuple(map(self.in_own_names, arguments)))
+        return expression
 
     def apply(self, part: Table) -> Table:
         columns: dict[str, Column] = {name: part.columns[own] for name, own in self.own.items()}

@@ -69,8 +69,7 @@ def require_valid(rows: Rows, family: Family | None, columns: Profile, outcome: 
         finite = np.isfinite(np.concatenate([columns.total, outcome.total]) ** 2)
     if not finite.all():
         sources = [expression_of(each) for each in design.variables if not isinstance(each, Factor)]
-        schema = rows.cohort.naming.apply(rows.cohort.snapshot.schema)
-        for part in numeric_parts([weights, design.outcome, design.offset, *sources], schema):
+        for part in numeric_parts([weights, design.outcome, design.offset, *sources], rows.cohort.schema):
             if any(rows.cohort.map(partial(_is_not_finite, part), [part])):
                 raise InvalidValues(
                     f"{label(part)} is infinite or not a number on some rows, as the log of zero or a "

@@ -1,34 +1,29 @@
 """The one place where a site's policy is enforced. Every request passes it before any row is summed."""
 
-import logging
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from sitefit_shared.arrays import Indices
 from sitefit_shared.errors import PolicyRefusal, UnknownContext
 from sitefit_shared.model.expression import SITE
 from sitefit_shared.wire.masking import FEWEST_SITES
 from sitefit_shared.wire.messages import Context, Selection
 from sitefit_shared.wire.sums import MomentSums
-from sitefit_worker.engine.cohort import Bits, Cohort, gather
+from sitefit_worker.engine.cohort import Cohort, gather
 from sitefit_worker.engine.profile import Profile
 from sitefit_worker.engine.rows import Rows
 from sitefit_worker.engine.snapshot import Snapshot
 from sitefit_worker.policy import approvals, audit
-from sitefit_worker.policy.memory import RowMemory, row_set, singles_out
+from sitefit_worker.policy.cuts import Cuts, find_cuts, parts_of
+from sitefit_worker.policy.releases import Releases
 from sitefit_worker.policy.rules import Breach, Inspector
 from sitefit_worker.policy.settings import Policy, Rules
 from sitefit_worker.policy.state import State
 from sitefit_worker.source import Source
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,7 @@ class Clearance:
     model: str = ""
     inspector: Inspector | None = None
     counted: Cohort | None = None
+    was_refused: bool = False
 
     @property
     def rules(self) -> Rules | None:
@@ -51,13 +47,15 @@ class Clearance:
 class Guard:
     def __init__(self, policy: Policy, folder: Path | None) -> None:
         self.policy, self._folder = policy, folder
-        self._lock = threading.RLock()
-        self._memories: dict[str, RowMemory] = {}
-        self._places: WeakKeyDictionary[Snapshot, Indices | None] = WeakKeyDictionary()
 
     @cached_property
     def state(self) -> State:
+        """Opened on first use, which an open site in the caller's own process never comes to."""
         return State(self._folder)
+
+    @cached_property
+    def _releases(self) -> Releases:
+        return Releases(self.state)
 
     def record(
         self, caller: str, analyst: str, job: str, operation: str, outcome: audit.Outcome, detail: str
@@ -70,15 +68,8 @@ class Guard:
         offered = self.policy.offered(dataset, list(source.schema.columns))
         if not self.policy.rules:
             return Snapshot(dataset, source, offered, None)
-        with self._lock:
-            if dataset not in self._memories:
-                self._memories[dataset] = RowMemory(self.state, dataset)
-            approvals.note_columns(self.state, dataset, offered)
-            places, admitted = self._memories[dataset].admit(source.row_keys(), self.policy.rules.difference)
-            if admitted is not None:
-                logger.warning("Dataset '%s': its few new rows are held back until more arrive.", dataset)
-            self._places[snapshot := Snapshot(dataset, source, offered, admitted)] = places
-        return snapshot
+        approvals.note_columns(self.state, dataset, offered)
+        return self._releases.admit(dataset, source, offered, self.policy.rules.difference)
 
     def allow_operation(self, operation: str, masked: bool) -> None:
         """For the operations on a model's rows. Describing and surveying are always on offer."""
@@ -109,17 +100,22 @@ class Guard:
         with self.refusing(standing.id):
             if self.policy.review and not standing.reviewed:
                 raise Breach(approvals.REVIEW, "only models that the steward has approved run here")
-            if standing.refused_by:
-                approvals.note_refusal(self.state, standing.id, None)
             cohort = counted = gather(snapshot, selection, site)
             inspector = Inspector(rules, approvals.waivers(self.state, snapshot.dataset))
             if waived := {name for name in selection.complete() if inspector.is_waived("difference", [name])}:
                 # Rows that lack only a waived column count as present.
                 counted = gather(snapshot, _without(selection, waived), site)
-            clearance = Clearance(cohort, standing.id, None if standing.exempt else inspector, counted)
+            clearance = Clearance(
+                cohort,
+                standing.id,
+                None if standing.exempt else inspector,
+                counted,
+                bool(standing.refused_by),
+            )
             if clearance.inspector:
                 inspector.check_cohort(cohort)
-                self._new_sets(clearance, [counted.used] if cohort.rows else [])
+                if cohort.rows:
+                    self._releases.check(counted, Cuts([], []), inspector, remember=False)
         return clearance
 
     def clear_design(
@@ -133,43 +129,17 @@ class Guard:
         """With `release`, a design that passes has its row sets remembered, before any sum leaves."""
         if not (counted := clearance.counted):
             return
+        cohort, design, inspector = clearance.cohort, rows.recipe.design, clearance.inspector
         with self.refusing(clearance.model):
-            conditions = (
-                clearance.inspector.check_design(rows, columns, moments) if clearance.inspector else []
+            found = cohort.profile(parts := parts_of(design, cohort))
+            if inspector:
+                inspector.check_expressions(parts, found, rows.count)
+                inspector.check_design(rows, columns, moments)
+            self._releases.check(
+                counted, find_cuts(design, cohort, columns, parts, found), inspector, release
             )
-            sets = [counted.used, *map(counted.where, conditions)]
-            # Under one lock, so that two jobs a row apart cannot both pass before either is remembered.
-            with self._lock:
-                new = self._new_sets(clearance, sets)
-                if new and release:
-                    self._memories[counted.snapshot.dataset].remember(new)
-
-    def _new_sets(self, clearance: Clearance, sets: Sequence[Bits | None]) -> list[bytes]:
-        """Those not released before, once they pass the rule on differences."""
-        snapshot, inspector = clearance.cohort.snapshot, clearance.inspector
-        with self._lock:
-            memory, places = self._memories[snapshot.dataset], self._places[snapshot]
-            old, count = memory.released(), snapshot.source.rows
-            new = [
-                rows
-                for rows in dict.fromkeys(row_set(bits, count, places) for bits in sets)
-                if rows not in old
-            ]
-            if not inspector or not singles_out(old, new, inspector.rules):
-                return new
-            if singles_out(memory.released(among=row_set(None, count, places)), new, inspector.rules):
-                raise Breach(
-                    "difference",
-                    "beside earlier jobs, its rows or its indicators would single out a few. Use the same "
-                    "rows and cut-offs as before ('complete_on' helps), or clearly different ones",
-                )
-            if not inspector.is_waived("difference", [approvals.REMOVED_ROWS]):
-                raise PolicyRefusal(
-                    "The rule 'difference' refuses this model: a few of the site's rows were removed or "
-                    "corrected since an earlier job, and the two would show them. The steward can accept "
-                    "that with `sitefit worker approve --removed-rows`."
-                )
-            return new
+        if release and clearance.was_refused:
+            approvals.note_refusal(self.state, clearance.model, None)
 
     @contextmanager
     def refusing(self, model: str) -> Iterator[None]:

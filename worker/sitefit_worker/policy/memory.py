@@ -1,86 +1,65 @@
-"""The row sets of a dataset that have been released, so that no row is found by differencing jobs.
+"""What has been released of a dataset: sets of rows, and the cuts within them.
 
-Rows are known by their content, not their position. The universe is every row ever seen, in order of
-arrival, and a set is a bit for each.
+A set has a bit for each row of the dataset's universe. It ends at its last row, so it stays the same as
+the universe grows.
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Mapping, Sequence
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from sitefit_shared.arrays import Array, Flags, Indices
+from sitefit_shared.arrays import Array
+from sitefit_shared.model.expression import Expression
 from sitefit_worker.engine.cohort import Bits
+from sitefit_worker.policy.cuts import Cut
 from sitefit_worker.policy.settings import Rules
 from sitefit_worker.policy.state import State
 
-type Keys = NDArray[np.uint64]
+# Each set with the condition by which an analyst chose it, which sets stored in format 1 lack.
+type Sets = Mapping[bytes, Expression | None]
+type Within = Collection[tuple[Cut, bytes]]
 
-_PIECE = 1 << 20
+_CUTS, _FILTERS = msgspec.json.Decoder(Cut), msgspec.json.Decoder(Expression)
 
 
 class RowMemory:
-    """Not safe between threads: the guard holds a lock around it."""
+    """Not safe between threads."""
 
     def __init__(self, state: State, dataset: str) -> None:
         self._state, self._dataset = state, dataset
         with state.connected() as connection:
-            stored = connection.execute(
-                "SELECT bits FROM row_sets WHERE dataset = ? ORDER BY number", (dataset,)
-            )
-            self._sets = dict.fromkeys(zlib.decompress(bits) for (bits,) in stored)
-
-    def admit(self, keys: Keys, together: int) -> tuple[Indices | None, Flags | None]:
-        """Each row's place in the universe (None: its own position), and the rows admitted (None: all).
-
-        New rows are held back until there are `together` of them.
-        """
-        sizes = [piece.size for piece in self._pieces()]
-        edges = np.cumsum([0, *sizes])
-        same = (
-            np.array_equal(piece, keys[start : start + piece.size])
-            for piece, start in zip(self._pieces(), edges, strict=False)
+            query = "SELECT number, bits FROM row_sets WHERE dataset = ? ORDER BY number"
+            sets = {number: zlib.decompress(bits) for number, bits in connection.execute(query, (dataset,))}
+            filters = {
+                number: _FILTERS.decode(each) for number, each in connection.execute("SELECT * FROM filters")
+            }
+            cuts = connection.execute("SELECT * FROM cuts").fetchall()
+        self._numbers = {rows: number for number, rows in sets.items()}
+        self.sets = {rows: filters.get(number) for number, rows in sets.items()}
+        self.within = dict.fromkeys(
+            (_CUTS.decode(cut), sets[number]) for number, cut in cuts if number in sets
         )
-        known, places = int(edges[-1]), None
-        if all(same):
-            fresh = np.zeros(keys.size, bool)
-            fresh[known:] = True
-        else:
-            universe = _distinct(np.concatenate(list(self._pieces())))
-            order, wanted = np.argsort(universe), _distinct(keys)
-            places = order[np.minimum(np.searchsorted(universe, wanted, sorter=order), known - 1)]
-            fresh = universe[places] != wanted
-            places[fresh] = known + np.arange(np.count_nonzero(fresh))
-        if known and 0 < np.count_nonzero(fresh) < together:
-            return places, ~fresh
-        added = keys[known:] if places is None else keys[fresh]
-        if added.size:
-            with self._state.writing() as connection:
-                for number, start in enumerate(range(0, added.size, _PIECE), len(sizes)):
-                    piece = added[start : start + _PIECE].astype("<u8").tobytes()
-                    connection.execute(
-                        "INSERT INTO row_keys VALUES (?, ?, ?)", (self._dataset, number, piece)
-                    )
-        return places, None
 
-    def _pieces(self) -> Iterator[Keys]:
-        with self._state.connected() as connection:
-            query = "SELECT keys FROM row_keys WHERE dataset = ? ORDER BY piece"
-            for (piece,) in connection.execute(query, (self._dataset,)):
-                yield np.frombuffer(piece, "<u8")
-
-    def released(self, among: bytes | None = None) -> list[bytes]:
-        """The sets so far; or as they would be had there only ever been the rows `among`."""
-        if among is None:
-            return list(self._sets)
-        return [np.bitwise_and(*_aligned([rows, among])).tobytes().rstrip(b"\0") for rows in self._sets]
-
-    def remember(self, new: list[bytes]) -> None:
+    def remember(self, new: Sets, within: Within) -> None:
+        numbers, encode = dict(self._numbers), msgspec.json.encode
         with self._state.writing() as connection:
-            stored = [(self._dataset, zlib.compress(rows, 1)) for rows in new]
-            connection.executemany("INSERT INTO row_sets VALUES (NULL, ?, ?)", stored)
-        self._sets |= dict.fromkeys(new)
+            for rows, condition in new.items():
+                statement = "INSERT INTO row_sets VALUES (NULL, ?, ?) RETURNING number"
+                [(numbers[rows],)] = connection.execute(statement, (self._dataset, zlib.compress(rows, 1)))
+                connection.execute("INSERT INTO filters VALUES (?, ?)", (numbers[rows], encode(condition)))
+            connection.executemany(
+                "INSERT INTO cuts VALUES (?, ?)", [(numbers[rows], encode(cut)) for cut, rows in within]
+            )
+        self._numbers = numbers
+        self.sets |= new
+        self.within |= dict.fromkeys(within)
+
+
+def among(sets: Sequence[bytes], present: bytes) -> list[bytes]:
+    """The sets as they would be had there only ever been the rows `present`."""
+    return [np.bitwise_and(*_aligned([rows, present])).tobytes().rstrip(b"\0") for rows in sets]
 
 
 def singles_out(old: list[bytes], sets: list[bytes], rules: Rules) -> bool:
@@ -112,17 +91,6 @@ def _isolates(old: list[bytes], new: list[bytes], most: float) -> bool:
     return bool(((_leverage(gram, members) >= most) & (before < most)).any())
 
 
-def row_set(used: Bits | None, count: int, places: Indices | None) -> bytes:
-    """Rows of a snapshot as a set. It ends at its last row, so it stays the same as the universe grows."""
-    if used is None and places is None:
-        return b"\xff" * (count // 8) + np.packbits(np.ones(count % 8, bool)).tobytes()
-    if places is not None:
-        flags = np.zeros(places.max(initial=0) + 1, bool)
-        flags[places if used is None else places[np.unpackbits(used, count=count).view(bool)]] = True
-        used = np.packbits(flags)
-    return np.asarray(used).tobytes().rstrip(b"\0")
-
-
 def _aligned(sets: list[bytes]) -> Bits:
     size = max(map(len, sets))
     return np.frombuffer(b"".join(bits.ljust(size, b"\0") for bits in sets), np.uint8).reshape(
@@ -132,12 +100,3 @@ def _aligned(sets: list[bytes]) -> Bits:
 
 def _leverage(gram: Array, members: Array) -> Array:
     return np.einsum("ji,ji->i", np.linalg.pinv(gram, 1e-13, hermitian=True) @ members, members)
-
-
-def _distinct(keys: Keys) -> Keys:
-    """Tell identical rows apart by the order in which they come."""
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    result = np.empty_like(keys)
-    result[order] = ordered + (np.arange(keys.size) - np.searchsorted(ordered, ordered)).astype(np.uint64)
-    return result

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sitefit_shared.arrays import Flags
-from sitefit_shared.model.design import expression_of
-from sitefit_shared.model.expression import Call, Expression, call, columns_in, label
+from sitefit_shared.model.expression import Expression, columns_in, label
 from sitefit_shared.model.table import spelling_key
 from sitefit_shared.wire.sums import MomentSums
-from sitefit_worker.engine.cohort import Cohort, numeric_parts
+from sitefit_worker.engine.cohort import Cohort
 from sitefit_worker.engine.profile import Profile
 from sitefit_worker.engine.rows import Rows
 from sitefit_worker.policy.leverage import isolating_term, made_columns, sources
@@ -52,7 +51,7 @@ class Inspector:
         return all((rule, spelling_key(name)) in self.waivers for name in columns)
 
     def check_cohort(self, cohort: Cohort) -> None:
-        self._check_expressions(cohort.conditions, cohort.sifted, cohort.complete)
+        self.check_expressions(cohort.conditions, cohort.sifted, cohort.complete)
         if 0 < cohort.rows < self.rules.rows:
             raise Breach(
                 "rows", "too few of the site's rows are in use. Widen 'where', or drop a column with gaps"
@@ -64,29 +63,15 @@ class Inspector:
                     "small_cells", f"a level of {name} has too few rows. Merge levels, or leave it out"
                 )
 
-    def check_design(
-        self, rows: Rows, columns: Profile, moments: Callable[[], MomentSums]
-    ) -> list[Expression]:
-        """Returns a condition for each indicator that the formula makes, since its sums are a row set's too.
-
-        `moments` gives the design's unweighted Gram matrix, which the job's first round needs anyway.
-        """
-        design, cohort = rows.recipe.design, rows.cohort
-        derived = [expression_of(each) for each in design.variables if not isinstance(each, str)]
-        schema = cohort.naming.apply(cohort.snapshot.schema)
-        parts = numeric_parts([design.outcome, design.offset, cohort.selection.weights, *derived], schema)
-        self._check_expressions(parts, found := cohort.profile(parts), rows.count)
+    def check_design(self, rows: Rows, columns: Profile, moments: Callable[[], MomentSums]) -> None:
+        """`moments` gives the design's unweighted Gram matrix, which the job's first round needs anyway."""
+        design = rows.recipe.design
         self._check(
             columns, rows.count, lambda j: design.names[j], lambda j: sources(design, design.term_of[j])
         )
         self._check_leverage(rows, columns, moments)
-        return [
-            call("==", parts[j], float(found.high[j]))
-            for j in np.flatnonzero(found.at_low + found.at_high == rows.count)
-            if isinstance(parts[j], Call)
-        ]
 
-    def _check_expressions(self, parts: Sequence[Expression], profile: Profile, rows: int) -> None:
+    def check_expressions(self, parts: Sequence[Expression], profile: Profile, rows: int) -> None:
         self._check(profile, rows, lambda j: label(parts[j]), lambda j: columns_in(parts[j]))
 
     def _check(

@@ -1,0 +1,97 @@
+"""The rule on differences: what a site has released is remembered, and each job is checked beside it."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from sitefit_shared.errors import PolicyRefusal
+from sitefit_shared.model.expression import Expression, call
+from sitefit_worker.engine.cohort import Cohort
+from sitefit_worker.engine.snapshot import Snapshot
+from sitefit_worker.policy.approvals import REMOVED_ROWS
+from sitefit_worker.policy.cuts import Cuts, read_by
+from sitefit_worker.policy.differences import Comparison
+from sitefit_worker.policy.memory import RowMemory, Within, among, singles_out
+from sitefit_worker.policy.placed import Placed
+from sitefit_worker.policy.rules import Breach, Inspector
+from sitefit_worker.policy.state import State
+from sitefit_worker.policy.universe import Universe
+from sitefit_worker.source import Source
+
+logger = logging.getLogger(__name__)
+
+
+class Releases:
+    """Under one lock, so that two jobs a row apart cannot both pass before either is remembered."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self._lock = state, threading.Lock()
+        self._memories: dict[str, RowMemory] = {}
+        self._placed: WeakKeyDictionary[Snapshot, Placed] = WeakKeyDictionary()
+
+    def admit(self, dataset: str, source: Source, offered: Sequence[str], together: int) -> Snapshot:
+        with self._lock:
+            if dataset not in self._memories:
+                self._memories[dataset] = RowMemory(self._state, dataset)
+            places, admitted = Universe(self._state, dataset).admit(source, together)
+            if admitted is not None:
+                logger.warning("Dataset '%s': its few new rows are held back until more arrive.", dataset)
+            self._placed[snapshot := Snapshot(dataset, source, offered, admitted)] = Placed(
+                source.rows, places
+            )
+        return snapshot
+
+    def check(self, cohort: Cohort, cuts: Cuts, inspector: Inspector | None, remember: bool) -> None:
+        """Without an `inspector` anything passes."""
+        placed, own, where = self._placed[cohort.snapshot], cohort.naming.in_own_names, cohort.selection.where
+        where = 1.0 if where is None else where
+        sets: dict[Expression | None, bytes] = {None: placed.row_set(cohort.used)}
+        sets |= {each: placed.row_set(cohort.where(each)) for each in cuts.conditions}
+        within = dict.fromkeys((cut, sets[condition]) for cut, condition in cuts.within)
+        with self._lock:
+            memory = self._memories[cohort.snapshot.dataset]
+            new = {
+                rows: own(where if condition is None else call("&", where, condition))
+                for condition, rows in reversed(sets.items())
+                if rows not in memory.sets
+            }
+            unseen = [each for each in within if each not in memory.within]
+            if not new and not unseen:
+                return
+            if inspector:
+                _check_sets(list(memory.sets), list(new), placed, inspector)
+                earlier = _unwaived(memory.within, inspector)
+                comparison = Comparison(cohort, placed, memory.sets, new, earlier, inspector.rules.difference)
+                if cut := comparison.offender(_unwaived(unseen, inspector), {cut for cut, _ in within}):
+                    raise Breach(
+                        "difference",
+                        f"beside other jobs, {cut} would single out a few rows. Use the same filters and "
+                        "cut-offs as before, or clearly different ones",
+                    )
+            if remember:
+                memory.remember(new, unseen)
+
+
+def _check_sets(old: list[bytes], new: list[bytes], placed: Placed, inspector: Inspector) -> None:
+    if not singles_out(old, new, inspector.rules):
+        return
+    if singles_out(among(old, placed.row_set(None)), new, inspector.rules):
+        raise Breach(
+            "difference",
+            "beside earlier jobs, its rows or its indicators would single out a few. Use the same "
+            "rows and cut-offs as before ('complete_on' helps), or clearly different ones",
+        )
+    if not inspector.is_waived("difference", [REMOVED_ROWS]):
+        raise PolicyRefusal(
+            "The rule 'difference' refuses this model: a few of the site's rows were removed or "
+            "corrected since an earlier job, and the two would show them. The steward can accept "
+            "that with `sitefit worker approve --removed-rows`."
+        )
+
+
+def _unwaived(within: Within, inspector: Inspector) -> Within:
+    """A steward who allows a column's small levels allows its small differences too."""
+    if not inspector.waivers:
+        return within
+    return [(cut, rows) for cut, rows in within if not inspector.is_waived("small_cells", read_by(cut))]
