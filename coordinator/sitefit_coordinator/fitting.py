@@ -14,7 +14,7 @@ from sitefit_coordinator.result import Fitted
 from sitefit_coordinator.rounds import Rounds
 from sitefit_coordinator.session import open_session
 from sitefit_shared.arrays import Array
-from sitefit_shared.errors import InvalidJob, UnknownContext
+from sitefit_shared.errors import InvalidJob, UnknownContext, Unrecorded
 from sitefit_shared.model.design import Design
 
 
@@ -37,7 +37,10 @@ def _attempt(job: Job, rounds: Rounds, earlier: Fitted | None) -> Fitted:
     session = open_session(job, rounds)
     design = session.sites.context.design
     model = Model(design, job.estimator, _start(job, design, earlier) if earlier else None)
-    return publish(job, session, run_method(model, session.sites, job.method))
+    try:
+        return publish(job, session, run_method(model, session.sites, job.method))
+    except Unrecorded as refusal:
+        raise session.recorded(refusal) from None
 
 
 def _start(job: Job, design: Design, earlier: Fitted) -> Array:

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from sitefit_coordinator.job import Job
-from sitefit_coordinator.rounds import Rounds
+from sitefit_coordinator.rounds import Rounds, pack
 from sitefit_coordinator.sites import Sites
 from sitefit_coordinator.survey import all_columns, sites_to_ask, survey
-from sitefit_shared.errors import InvalidData, InvalidJob
+from sitefit_shared.errors import InvalidJob, PolicyRefusal, Unrecorded
 from sitefit_shared.model.design import Design
 from sitefit_shared.model.expression import SITE
 from sitefit_shared.model.families import family_named
 from sitefit_shared.model.formula import Formula, read_formula
-from sitefit_shared.model.selecting import select
+from sitefit_shared.model.selecting import require_rows, select
 from sitefit_shared.solve.freezing import freeze
+from sitefit_shared.wire.looking import Refused
 from sitefit_shared.wire.masking import FEWEST_SITES
 from sitefit_shared.wire.messages import Context, Selection, Surveyed
 
@@ -67,15 +68,7 @@ def enlist(
     dataset, surveys = survey(rounds, asked, selection, named=bool(sites or run.pinned))
     run.on_pinned({site: each.snapshot for site, each in surveys.items()})
     empty = [site for site, each in surveys.items() if not each.rows_used]
-    unknown = sorted(set.intersection(*(set(each.unmatched) for each in surveys.values())))
-    notes = [
-        f"'where' names the level '{level}', which no site has. Check its spelling." for level in unknown
-    ]
-    if len(empty) == len(surveys):
-        gaps = "Every row that is wanted lacks some value. Drop a column with gaps."
-        cause = "None meets 'where'. Widen it." if selection.where is not None else "The dataset is empty."
-        cause = gaps if any(each.rows_dropped for each in surveys.values()) else cause
-        raise InvalidData(f"No row can be used. {' '.join(notes) or cause}")
+    notes = require_rows(selection, surveys.values())
     notes += [f"Site {site} has no complete row that the job uses, and takes no part." for site in empty]
     if absent := [site for site in asked if site not in surveys]:
         notes.append(f"These sites have no dataset '{dataset}', and take no part: {', '.join(absent)}.")
@@ -99,6 +92,25 @@ class Session:
     enlisted: Enlisted
     sites: Sites
     notes: tuple[str, ...]
+
+    def recorded(self, refusal: Unrecorded) -> PolicyRefusal:
+        """Tell the sites that may be the cause. Sums do not show which of them withheld a step."""
+        rounds, width = self.enlisted.rounds, self.sites.context.design.width
+        models = {
+            site: each.model
+            for site, each in self.enlisted.with_rows.items()
+            if each.model and (refusal.rule != "columns" or each.widest < width)
+        }
+        if not models:
+            return refusal
+        rounds.attempt(
+            {site: rounds.envelope(pack([Refused(each, refusal.rule)])) for site, each in models.items()}
+        )
+        sites = ", ".join([*models][:10]) + ", …" * (len(models) > 10)
+        command = f"`sitefit worker approve {next(iter(models.values()))}`"
+        return PolicyRefusal(
+            f"{refusal.detail} The stewards of {sites} can allow it with {command}.", refusal.site
+        )
 
 
 def selection_of(job: Job, rounds: Rounds) -> tuple[Formula, Selection]:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 
 class SitefitError(Exception):
@@ -47,6 +47,20 @@ class DataChanged(SitefitError, code="data_changed"):
 
 class PolicyRefusal(SitefitError, code="policy_refusal"):
     """A site's policy forbids the release."""
+
+
+class Unrecorded(PolicyRefusal):
+    """A refusal that a solver came to. A steward can lift it only once the site has been told of it."""
+
+    rule: ClassVar[Literal["columns", "effective_rows"]]
+
+
+class TooWide(Unrecorded):
+    rule = "columns"
+
+
+class Concentrated(Unrecorded):
+    rule = "effective_rows"
 
 
 class Separation(SitefitError, code="separation"):

@@ -48,3 +48,13 @@ def test_the_gradient_and_hessian_equal_statsmodels_in_either_encoding(worker):
 def test_a_point_of_the_wrong_length_is_told_the_terms(worker):
     reply = worker.post("/v1/gradient", json=ASKED | {"coefficients": [1]})
     assert (reply.status_code, "ward[T.north]" in reply.json()["detail"]) == (422, True)
+
+
+def test_a_filter_that_leaves_no_row_is_explained_as_in_a_job(worker):
+    reply = worker.post("/v1/estimate", json=ASKED | {"where": "ward == 'eest'"})
+    assert "names the level 'eest'" in reply.json()["detail"]
+
+
+def test_a_refusal_in_mid_fit_gives_the_model_s_id(worker):
+    reply = worker.post("/v1/gradient", json=ASKED | {"coefficients": [-50_000, 0, 0, 1000]})
+    assert all(words in reply.json()["detail"] for words in ("'effective_rows'", "worker approve"))

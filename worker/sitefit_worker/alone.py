@@ -45,7 +45,7 @@ class Alone(LocalModel):
         rests = [~chosen for chosen in subsamples if not chosen.all()]
         for pieces, width in ((subsamples, self.design.width), (rests, 1)):
             if pieces and not may_split(self.rules, self.rows, self._profile, pieces, width):
-                with self._guard.refusing(self._clearance.model):
+                with self._guard.refusing(self.id):
                     raise Breach(
                         "rows",
                         "a subsample, or what it leaves, is too small to pass the rules alone. "

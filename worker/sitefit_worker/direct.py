@@ -19,7 +19,7 @@ from sitefit_shared.model.estimator import Estimator
 from sitefit_shared.model.families import Quantile, family_named, family_of
 from sitefit_shared.model.formula import read_formula
 from sitefit_shared.model.loss import Loss
-from sitefit_shared.model.selecting import select
+from sitefit_shared.model.selecting import require_rows, select
 from sitefit_shared.solve.fit import fit
 from sitefit_shared.solve.freezing import freeze
 from sitefit_shared.solve.objective import Summed, Wanted
@@ -178,14 +178,14 @@ def _ask[T](
         formula = read_formula(question.formula, list(site.holdings.snapshot(dataset).schema.columns))
         selection = select(formula, dataset, purpose, question.where, question.weights)
         survey = site.survey(selection, job, caller, None, keyed=False)
-        if not survey.rows_used:
-            raise InvalidData("No row is complete and meets 'where'. Widen it, or drop a column with gaps.")
+        require_rows(selection, [survey])
 
         def prepare(design: Design, family: str | None) -> LocalModel:
             return site.prepare(Context(job, selection, design, family, {site.name: survey.snapshot}), caller)
 
         design, _ = freeze(formula, family, {site.name: survey}, lambda design: prepare(design, None).problem)
-        return answer(prepare(design, question.family), loss)
+        with site.guard.refusing(survey.model):
+            return answer(prepare(design, question.family), loss)
 
 
 def _listed(values: Array) -> list[float | None]:

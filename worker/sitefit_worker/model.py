@@ -31,7 +31,7 @@ class LocalModel:
         self, context: Context, site: str, clearance: Clearance, guard: Guard, rehearsal: bool
     ) -> None:
         self.context, self.design, self.site = context, context.design, site
-        self.rules, self._clearance, self._guard = clearance.rules, clearance, guard
+        self.id, self.rules, self._guard = clearance.model, clearance.rules, guard
         self.memo: dict[Any, Any] = {}
         design, selection = context.design, context.selection
         derived = [expression_of(each) for each in design.variables if not isinstance(each, str)]
@@ -73,7 +73,7 @@ class LocalModel:
 
     def require_width(self, width: int, what: str = "a Hessian of so many columns") -> None:
         if width > self.widest:
-            with self._guard.refusing(self._clearance.model):
+            with self._guard.refusing(self.id):
                 raise Breach(
                     "columns", f"the site has too few rows for {what}. Use fewer terms, or a penalty"
                 )

@@ -25,7 +25,7 @@ from sitefit_shared.errors import (
 )
 from sitefit_shared.wire.codec import decode, encode
 from sitefit_shared.wire.layout import Layout, faintest
-from sitefit_shared.wire.looking import Gaps, Rehearse
+from sitefit_shared.wire.looking import Gaps, Refused, Rehearse
 from sitefit_shared.wire.masking import RINGS, Masker
 from sitefit_shared.wire.messages import (
     PROTOCOL,
@@ -184,6 +184,9 @@ class Site:
                 entry.detail = "that the model would be allowed"
                 self.prepare(decode(raw, Rehearse).context, envelope.analyst, rehearsal=True)
                 return b""
+            case [("refused", raw)]:
+                self.guard.note_refused(decode(raw, Refused))
+                return b""
         asked: list[tuple[Operation, Any]] = []
         for name, raw in envelope.requests:
             if name not in operations():
@@ -191,6 +194,17 @@ class Site:
             self.guard.allow_operation(name, masked=bool(envelope.limbs))
             asked.append((operations()[name], decode(raw, operations()[name].request)))
         model, masker = self._model(envelope)
+        with self.guard.refusing(model.id):
+            return self._operate(asked, model, masker, envelope, entry)
+
+    def _operate(
+        self,
+        asked: list[tuple[Operation, Any]],
+        model: LocalModel,
+        masker: Masker | None,
+        envelope: Envelope,
+        entry: Release,
+    ) -> bytes:
         if not all(hasattr(request, "blank") for _, request in asked):
             if len(asked) != 1 or envelope.limbs:
                 raise InvalidJob("Only sums can be masked, or share a round.")

@@ -1,11 +1,12 @@
 """From a formula to the rows and columns that sites are asked to survey."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from sitefit_shared.errors import InvalidData
 from sitefit_shared.model.expression import Call, Expression, call, columns_in, fills_gaps, rewrite
 from sitefit_shared.model.formula import Formula, read_condition
 from sitefit_shared.model.transforms import AsFactor, AsIs
-from sitefit_shared.wire.messages import Selection
+from sitefit_shared.wire.messages import Selection, Surveyed
 
 
 def bare_column(expression: Expression) -> str | None:
@@ -48,6 +49,20 @@ def select(
         weights=weight,
         cluster=cluster,
     )
+
+
+def require_rows(selection: Selection, surveys: Collection[Surveyed]) -> list[str]:
+    """Fail if no site has a row to use. Returns notes on the levels that `where` names in vain."""
+    unknown = sorted(set.intersection(*(set(each.unmatched) for each in surveys)))
+    notes = [
+        f"'where' names the level '{level}', which no site has. Check its spelling." for level in unknown
+    ]
+    if not any(each.rows_used for each in surveys):
+        gaps = "Every row that is wanted lacks some value. Drop a column with gaps."
+        cause = "None meets 'where'. Widen it." if selection.where is not None else "The dataset is empty."
+        cause = gaps if any(each.rows_dropped for each in surveys) else cause
+        raise InvalidData(f"No row can be used. {' '.join(notes) or cause}")
+    return notes
 
 
 def _unscaled(part: Call) -> Expression:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from scipy.special import ndtri
 
 from sitefit_shared.arrays import Array
-from sitefit_shared.errors import PolicyRefusal
+from sitefit_shared.errors import Concentrated
 from sitefit_shared.solve.search import Solution
 
 _SHRINK = 4.0
@@ -50,7 +50,7 @@ def stages(
         earlier, bandwidth = (bandwidth, solution.point), following
 
 
-def too_narrow(solve: Callable[[float, Array], Solution], start: Array, bandwidth: float) -> PolicyRefusal:
+def too_narrow(solve: Callable[[float, Array], Solution], start: Array, bandwidth: float) -> Concentrated:
     """The refusal of a kernel that some site had to widen, with a bandwidth that none has to."""
     for _ in range(40):
         bandwidth *= 2
@@ -58,7 +58,7 @@ def too_narrow(solve: Callable[[float, Array], Solution], start: Array, bandwidt
         start = solution.point
         if not solution.last.widened:
             break
-    return PolicyRefusal(
+    return Concentrated(
         "The rule 'effective_rows' refuses so narrow a kernel: at some site it would cover too few rows. "
         f"Give a 'bandwidth' of {1.05 * bandwidth:.2g} or more, or leave out the smallest site."
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sitefit_shared.arrays import Array
-from sitefit_shared.errors import PolicyRefusal
+from sitefit_shared.errors import TooWide
 from sitefit_shared.model.design import Design
 from sitefit_shared.wire.sums import Sum
 
@@ -33,10 +33,8 @@ class Problem:
     def ask[R](self, request: Sum[R]) -> R:
         return self.ask_all([request])[0]
 
-    def too_wide(self, what: str, way_out: str) -> PolicyRefusal:
-        refusal = PolicyRefusal(
-            f"The rule 'columns' refuses this model: {what} for the site's rows. {way_out}"
-        )
+    def too_wide(self, what: str, way_out: str) -> TooWide:
+        refusal = TooWide(f"The rule 'columns' refuses this model: {what} for the site's rows. {way_out}")
         return refusal.at(self.tightest) if self.tightest else refusal
 
     @property

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sitefit_shared.arrays import Array
-from sitefit_shared.errors import NotConverged, PolicyRefusal
+from sitefit_shared.errors import Concentrated, NotConverged
 from sitefit_shared.solve.objective import Evaluation, Objective, Wanted
 from sitefit_shared.wire.sums import Derived
 
@@ -83,8 +83,8 @@ def require_released(sums: Derived) -> Derived:
     return sums
 
 
-def effective_rows_refusal() -> PolicyRefusal:
-    return PolicyRefusal(
+def effective_rows_refusal() -> Concentrated:
+    return Concentrated(
         "The rule 'effective_rows' refuses this fit: near the answer, a few rows of one site carry most "
         "of its weight. Near-separation or extreme values cause this. Add a ridge penalty, or drop the term."
     )

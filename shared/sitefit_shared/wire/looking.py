@@ -1,5 +1,7 @@
 """Questions that release no value of any row, so a site answers them without remembering a row set."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from sitefit_shared.wire.messages import Context
@@ -27,3 +29,10 @@ class Rehearse(Struct, frozen=True):
     """Check a design as a job's first round would. The answer is empty, or the job's error."""
 
     context: Context
+
+
+class Refused(Struct, frozen=True):
+    """A site's `rule` has stopped a solver. The site records that, so that its steward can approve."""
+
+    model: str
+    rule: Literal["columns", "effective_rows"]

@@ -131,6 +131,28 @@ def test_a_waiver_lifts_one_rule_for_one_column(tmp_path, rule, values, still_re
         fit(sites, still_refused)
 
 
+@pytest.mark.parametrize(
+    ("rule", "formula", "fields"),
+    [
+        ("columns", "level ~ (age + dose + cost + trials + share)^3", {}),
+        ("columns", "level ~ (age + dose + cost + trials + share)^3", {"method": "average"}),
+        ("effective_rows", "level ~ age", {"family": "quantile", "bandwidth": 1e-7}),
+        ("effective_rows", "burst ~ place", {"family": "poisson"}),
+    ],
+)
+def test_approval_lifts_a_refusal_that_a_solver_came_to(rule, formula, fields):
+    place = FRAME.id % 60
+    sites = network(FRAME.assign(place=place, burst=np.round(np.exp(1.2 * place - 64))), "default")
+    with pytest.raises(PolicyRefusal, match=f"'{rule}'.*worker approve") as refusal:
+        fit(sites, formula, **fields)
+    model = refusal.value.detail.split("approve ")[1].split("`")[0]
+    for site in sites.sites.values():
+        assert approvals.find(site.guard.state, model).refused_by == rule
+        assert list(audit.verified(site.guard.state))[-1].outcome == "refused"
+        approvals.approve(site.guard.state, model)
+    assert fit(sites, formula, **fields).converged
+
+
 def test_a_policy_file_sets_thresholds_columns_and_operations(tmp_path):
     text = 'operations = ["moments"]\n[rules]\nrows = 100\n[columns]\ndata = ["LEVEL", "age", "sick"]\n'
     sites = restarted(tmp_path, policy=policy_file(tmp_path, text))

@@ -35,12 +35,17 @@ def model_id(selection: Selection, dataset: str) -> str:
     return digest(encode(replace(selection, dataset=dataset, purpose=unspaced))).hex()[:20]
 
 
+def find(state: State, model: str) -> Standing | None:
+    with state.connected() as connection:
+        row = connection.execute("SELECT * FROM models WHERE id = ?", (model,)).fetchone()
+    return Standing(*row) if row else None
+
+
 def standing(state: State, selection: Selection, dataset: str, analyst: str) -> Standing:
     """Every model is noted on its first request, so that the steward can approve it by its id."""
     new = Standing(model_id(selection, dataset), dataset, selection.purpose, analyst)
-    with state.connected() as connection:
-        if found := connection.execute("SELECT * FROM models WHERE id = ?", (new.id,)).fetchone():
-            return Standing(*found)
+    if found := find(state, new.id):
+        return found
     with state.writing(durable=False) as connection:
         connection.execute("INSERT OR IGNORE INTO models VALUES (?,?,?,?,?,?,?)", new)
     return new
@@ -58,7 +63,7 @@ def models(state: State) -> list[Standing]:
 
 def approve(state: State, model: str, *, withdraw: bool = False) -> Standing:
     """A model that only awaits review stays under the rules. One that a rule refused is exempt from them."""
-    found = next((each for each in models(state) if each.id == model), None)
+    found = find(state, model)
     if found is None:
         raise NotFound(
             f"No model '{model}' was asked for here. `sitefit worker approve` lists those that wait."

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from sitefit_shared.errors import PolicyRefusal, UnknownContext
+from sitefit_shared.errors import PolicyRefusal, UnknownContext, Unrecorded
 from sitefit_shared.model.expression import SITE
+from sitefit_shared.wire.looking import Refused
 from sitefit_shared.wire.masking import FEWEST_SITES
 from sitefit_shared.wire.messages import Context, Selection
 from sitefit_shared.wire.sums import MomentSums
@@ -143,14 +144,24 @@ class Guard:
 
     @contextmanager
     def refusing(self, model: str) -> Iterator[None]:
+        """Record a refusal by a rule against its model, which is what lets the steward lift it."""
         try:
             yield
         except Breach as breach:
-            approvals.note_refusal(self.state, model, breach.rule)
-            raise PolicyRefusal(
-                f"The rule '{breach.rule}' refuses this model: {breach.reason}. "
-                f"The steward can allow it with `sitefit worker approve {model}`."
-            ) from None
+            rule, words = breach.rule, f"The rule '{breach.rule}' refuses this model: {breach.reason}."
+        except Unrecorded as refusal:
+            rule, words = refusal.rule, refusal.detail
+        else:
+            return
+        approvals.note_refusal(self.state, model, rule)
+        raise PolicyRefusal(f"{words} The steward can allow it with `sitefit worker approve {model}`.")
+
+    def note_refused(self, notice: Refused) -> None:
+        """Only a model that runs under the rules here can have been stopped by one."""
+        standing = approvals.find(self.state, notice.model)
+        if standing and not standing.exempt and (standing.reviewed or not self.policy.review):
+            with self.refusing(notice.model):
+                raise Breach(notice.rule, "the coordinator could not fit it within the rule, at some site")
 
     def close(self) -> None:
         if "state" in vars(self):
