@@ -5,6 +5,7 @@ from pydantic import Field
 from sitefit_coordinator.methods.local import asking, has_variances, mean_of
 from sitefit_coordinator.methods.method import ANY_PENALTY, Cost, Method, Options
 from sitefit_coordinator.methods.model import Model
+from sitefit_coordinator.methods.powell import OF_INFORMATION, OF_MEAN, recalibrated
 from sitefit_coordinator.sites import Sites
 from sitefit_shared.errors import InvalidJob
 from sitefit_shared.model.estimator import Estimator
@@ -37,13 +38,17 @@ def average(model: Model, sites: Sites, options: Average) -> Fit:
     """Σ w_k θ_k: AVGM in Zhang et al. (2012)."""
     asked = asking(model, sites)
     request = asked.with_(weighting=options.weighting)
-    return mean_of(sites.sum(request), sites.problem.rows, request, asked.notes)
+    mean = mean_of(sites.sum(request), sites.problem.rows, request, asked.notes)
+    return recalibrated(
+        mean, model.estimator.loss, sites, OF_INFORMATION if options.weighting == "precision" else OF_MEAN
+    )
 
 
 def subsampled_average(model: Model, sites: Sites, options: SubsampledAverage) -> Fit:
     """(θ̄ − r θ̄_r) / (1 − r), which cancels the bias of order 1 / n_k: their SAVGM."""
     request = asking(model, sites).with_(ratio=options.ratio)
-    return mean_of(sites.sum(request), sites.problem.rows, request)
+    mean = mean_of(sites.sum(request), sites.problem.rows, request)
+    return recalibrated(mean, model.estimator.loss, sites, bias=0)
 
 
 AVERAGE = Method(average, Average, Cost(2, 2), penalties=ANY_PENALTY, submodel=True)

@@ -241,4 +241,4 @@ def _published(
     elif options.std_errors or estimator.covariance != "classical":
         near = require_usable(Summed(setting.problem, loss, expected=True).at(coefficients, Wanted()))
         fit = with_errors(setting.problem, estimator, loss, coefficients, near)
-    return replace(fit, converged=solution.converged, notes=tuple(notes), trace=solution.trace)
+    return replace(fit, converged=solution.converged, notes=(*notes, *fit.notes), trace=solution.trace)

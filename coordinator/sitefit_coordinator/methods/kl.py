@@ -6,6 +6,7 @@ import numpy as np
 from sitefit_coordinator.methods.local import inverted
 from sitefit_coordinator.methods.method import Cost, Method, Options
 from sitefit_coordinator.methods.model import Model
+from sitefit_coordinator.methods.powell import OF_INFORMATION, recalibrated
 from sitefit_coordinator.sites import Sites
 from sitefit_shared.arrays import Indices
 from sitefit_shared.model.estimator import Estimator
@@ -41,11 +42,12 @@ def weighted_by_information(sites: Sites, estimator: Estimator, columns: Indices
     if not classical:
         scores = Summarised(sums.losses, 0, 0, 0, sums.clusters, sums.meat)
         covariance = sandwich(estimator, bread, scores, sites.problem.rows)
-    return Fit(
+    fit = Fit(
         algebra.solve(sums.hessian, sums.pulled),
         covariance=covariance if np.isfinite(dispersion) else None,
         df=df or math.inf,
     )
+    return recalibrated(fit, estimator.loss, sites, OF_INFORMATION)
 
 
 KL = Method(kl, Kl, Cost(2, 2, 0, 1))

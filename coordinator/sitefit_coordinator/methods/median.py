@@ -8,6 +8,7 @@ from scipy.special import ndtr
 from sitefit_coordinator.methods.local import asking, mean_of
 from sitefit_coordinator.methods.method import ANY_PENALTY, Cost, Method, Options
 from sitefit_coordinator.methods.model import Model
+from sitefit_coordinator.methods.powell import OF_MEAN, recalibrated
 from sitefit_coordinator.sites import Sites
 from sitefit_shared.arrays import Array
 from sitefit_shared.solve.problem import Fit
@@ -42,7 +43,9 @@ def median(model: Model, sites: Sites, options: Median) -> Fit:
     # The theory is for sites of one size.
     if len(local) == len(fits) and max(sites.rows.values()) <= 2 * min(sites.rows.values()):
         errors = np.median(local, axis=0) * math.sqrt(_variance_of_centre(len(fits), clip))
-    return Fit(centre, std_errors=errors, notes=asked.notes)
+    return recalibrated(
+        Fit(centre, std_errors=errors, notes=asked.notes), model.estimator.loss, sites, OF_MEAN
+    )
 
 
 def _huber_centre(estimates: Array, clip: float) -> Array:

@@ -11,6 +11,7 @@ from sitefit_coordinator.methods.kl import weighted_by_information
 from sitefit_coordinator.methods.local import asking, mean_of
 from sitefit_coordinator.methods.method import SPARSE, Cost, Method, Options
 from sitefit_coordinator.methods.model import Model
+from sitefit_coordinator.methods.powell import OF_MEAN, recalibrated
 from sitefit_coordinator.sites import Sites
 from sitefit_shared.arrays import Indices
 from sitefit_shared.errors import InvalidJob
@@ -63,7 +64,8 @@ def debiased_vote(model: Model, sites: Sites, options: DebiasedVote) -> Fit:
     chance = betaincinv(needed, len(sites.rows) - needed + 1, _FALSE_WINNERS / model.design.width)
 
     def refit(estimator: Estimator, support: Indices) -> Fit:
-        return mean_of(sites.sum(Estimate(estimator, columns=support)), sites.problem.rows)
+        mean = mean_of(sites.sum(Estimate(estimator, columns=support)), sites.problem.rows)
+        return recalibrated(mean, estimator.loss, sites, OF_MEAN)
 
     return _elect(model, sites, needed, options.threshold or -float(ndtri(chance / 2)), refit)
 
@@ -93,6 +95,7 @@ def _elect(
     elif found.covariance is not None:
         errors[support] = np.sqrt(found.covariance.diagonal())
     notes = (
+        *found.notes,
         "Standard errors take the elected columns as given: they hold where the vote finds the true ones.",
     )
     return replace(

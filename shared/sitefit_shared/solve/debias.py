@@ -1,12 +1,12 @@
 """Intervals for a penalised fit: a Newton correction with a sandwich variance.
 
-A term's row of the inverse Hessian is approximated on a small set: the fit's non-zeros, the term, and the
-columns that predict it, found by greedy nodewise regression. Solving on that set without a penalty makes
-the correction exact for the shrinkage of every non-zero coefficient.
+A term's row of the inverse Hessian is approximated on a small set: the fit's clear non-zeros, the term, and
+the columns that predict it, found by greedy nodewise regression. Solving on that set without a penalty makes
+the correction exact for their shrinkage.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -28,6 +28,22 @@ MOST_TERMS = 200
 _NODEWISE_PASSES = 3
 _AT_ONCE = 50
 _MOST_STEPS = 4
+# A crowded refit misjudges a curved loss's true terms too, so the bar is raised by stages.
+_LENIENCES = (0.3, 0.6, 1.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class _Refit:
+    """Unpenalised estimates on `columns`, and their covariance. Both are NaN for a duplicated column."""
+
+    columns: Indices
+    estimates: Array
+    covariance: Array
+
+    def of(self, targets: Indices) -> Array:
+        """Their estimates, above their standard errors."""
+        places = np.searchsorted(self.columns, targets)
+        return np.array([self.estimates[places], np.sqrt(self.covariance[places, places])])
 
 
 def debias(setting: Setting, estimator: Estimator, point: Array, fit: Fit) -> Fit:
@@ -47,22 +63,29 @@ def debias(setting: Setting, estimator: Estimator, point: Array, fit: Fit) -> Fi
 
     found = np.full((2, point.size), np.nan)
     if narrow:
-        found[:, targets] = _corrected(setting, estimator, point, np.flatnonzero(usable), problem)[:, targets]
+        found[:, targets] = _refit(setting, estimator, point, np.flatnonzero(usable), problem).of(targets)
     else:
         if targets.size > MOST_TERMS or support.size >= setting.widest:
             raise InvalidJob(
                 f"A wide fit can debias {MOST_TERMS} terms, and needs room in the Hessian beside its "
                 "non-zeros. Name fewer in inference.terms, or raise the penalty's strength."
             )
+        clear = _clear(setting, estimator, point, support)
 
         def solve(target: int, problem: Problem) -> Array:
-            columns = _neighbourhood(setting, support, target, problem)
-            return _corrected(setting, estimator, point, columns, problem)[:, target]
+            columns = _neighbourhood(setting, clear, target, problem)
+            return _refit(setting, estimator, point, columns, problem).of(np.array([target]))[:, 0]
 
         for batch in np.array_split(targets, math.ceil(targets.size / _AT_ONCE) or 1):
             if batch.size:
                 found[:, batch] = np.transpose(together(problem, [partial(solve, j) for j in batch]))
-    return replace(fit, debiased=found[0], std_errors=found[1])
+    notes = fit.notes
+    if not (narrow or terms):
+        notes += (
+            f"The fit chose these terms from {point.size:,}. To allow for that, compare their p-values with "
+            f"{0.05 / point.size:.1g} in place of 0.05.",
+        )
+    return replace(fit, debiased=found[0], std_errors=found[1], notes=notes)
 
 
 def columns_of(design: Design, terms: tuple[str, ...]) -> Indices:
@@ -75,6 +98,36 @@ def columns_of(design: Design, terms: tuple[str, ...]) -> Indices:
         if "".join(name.split()) not in known:
             raise InvalidJob(f"The model has no term '{name}'. {suggestion(name, design.term_labels)}")
     return np.unique([*known["".join(name.split())] for name in terms])
+
+
+def _clear(setting: Setting, estimator: Estimator, point: Array, support: Indices) -> Indices:
+    """The non-zeros that stand out from the largest noise, by backward elimination.
+
+    A cross-validated lasso also keeps dozens of columns for fitting the noise. A refit with those would be
+    biased, and its residuals too small.
+    """
+    bar, free = 2 * math.log(point.size), setting.scaling.intercept
+    for lenience in _LENIENCES:
+        if support.size <= free:
+            break
+        refit = _refit(setting, estimator, point, support, setting.problem)
+        estimates, covariance = np.nan_to_num(refit.estimates), np.nan_to_num(refit.covariance)
+        # A duplicated column has no test, and neither has any column of an exact fit.
+        tested = (covariance.diagonal() > 0) & (support >= free)
+        if (estimates**2 > bar * covariance.diagonal())[tested].all():
+            break
+        kept = np.ones(support.size, bool)
+        while (left := np.flatnonzero(tested & kept)).size:
+            squares = estimates[left] ** 2 / np.maximum(covariance[left, left], 1e-300)
+            if squares.min() > lenience * bar:
+                break
+            weakest = left[squares.argmin()]
+            shares = covariance[weakest] / covariance[weakest, weakest]
+            estimates -= shares * estimates[weakest]
+            covariance -= np.outer(shares, covariance[weakest])
+            kept[weakest] = False
+        support = support[kept]
+    return support
 
 
 def _neighbourhood(setting: Setting, support: Indices, target: int, problem: Problem) -> Indices:
@@ -102,13 +155,10 @@ def _neighbourhood(setting: Setting, support: Indices, target: int, problem: Pro
     return columns
 
 
-def _corrected(
+def _refit(
     setting: Setting, estimator: Estimator, point: Array, columns: Indices, problem: Problem
-) -> Array:
-    """The coefficients after the correction on `columns`, above their standard errors.
-
-    Strong shrinkage leaves a curved loss short after one Newton step, so a few more may follow.
-    """
+) -> _Refit:
+    """Strong shrinkage leaves a curved loss short after one Newton step, so a few more may follow."""
     scaling, rows = setting.scaling, problem.rows
     view = scaling.view(columns)
     start = scaling.sent(point, columns)
@@ -125,10 +175,8 @@ def _corrected(
     to_raw = np.diag(1 / scaling.scale[columns])
     to_raw[0] -= scaling.centre[columns] / scaling.scale[columns]
     lever = to_raw @ bread / solution.last.weight
-    variance = np.einsum("ij,ij->i", lever @ scaling.hessian(sums.meat, columns), lever)
+    covariance = lever @ scaling.hessian(sums.meat, columns) @ lever.T * rows / max(rows - columns.size, 1)
     estimates = solution.point.copy()
     estimates[0] -= scaling.far * scaling.centre[columns] @ estimates
-    result = np.full((2, point.size), np.nan)
-    errors = np.sqrt(variance * rows / max(rows - columns.size, 1))
-    result[:, columns[identified]] = np.array([estimates, errors])[:, identified]
-    return result
+    estimates[~identified] = covariance[~identified] = covariance[:, ~identified] = np.nan
+    return _Refit(columns, estimates, covariance)

@@ -1,7 +1,8 @@
 """Debiases every coefficient of a wide fit at once, on rows that are at hand.
 
-Each column's instrument is what the fit's non-zeros and the column's strongest neighbours leave of it:
-nodewise regression, with greedy selection in place of a lasso.
+Each column's instrument is what its strongest neighbours leave of it: nodewise regression, with greedy
+selection in place of a lasso. It must not depend on the fit's non-zeros: the noise chose some of them, and
+that leaves a bias that a mean over sites does not shrink.
 """
 
 import math
@@ -10,37 +11,38 @@ import numpy as np
 
 from sitefit_shared.arrays import Array, Indices
 
-_NEIGHBOURS = 3
+_NEIGHBOURS = 5
 _AT_ONCE = 512
 
 
-def debias_all(columns: Array, slope: Array, curvature: Array, support: Indices) -> tuple[Array, Array]:
+def debias_all(
+    columns: Array, slope: Array, curvature: Array, support: Indices, averaged: bool
+) -> tuple[Array, Array]:
     """Each coefficient's correction and its variance, which are NaN for a column that adds nothing.
 
     `columns` (columns × rows) are centred under the weights `curvature`. `slope` is the loss's, row by row.
     """
-    width, rows = columns.shape
-    weights = curvature / curvature.sum()
-    before = np.sqrt(columns**2 @ weights)
-    own = columns[support] / before[support, None]
-    duals = np.linalg.pinv(own * weights @ own.T, hermitian=True) @ own
-    left = columns - (columns @ (own * weights).T) @ duals
-    sizes = np.sqrt(left**2 @ weights)
-    sizes[sizes <= 1e-6 * before] = np.inf
-    unit = left / sizes[:, None]
+    width, weights = len(columns), curvature / curvature.sum()
+    sizes = np.sqrt(columns**2 @ weights)
+    unit = columns / np.where(sizes > 0, sizes, np.inf)[:, None]
     # Only the choice of neighbours is made in single precision, which halves its cost.
     rough = (unit * weights).astype(np.float32)
-    noise = 1.1 * math.sqrt(2 * math.log(width) * (weights @ weights) * rows / max(rows - support.size, 1))
+    # A false neighbour costs variance and a missed one bias, which counts for more in a mean over sites.
+    noise = (0.75 if averaged else 1.1) * math.sqrt(2 * math.log(width) * (weights @ weights))
+    left = np.empty_like(unit)
     for start in range(0, width, _AT_ONCE):
         block = np.arange(start, min(start + _AT_ONCE, width))
         left[block] = _instruments(unit, rough, weights, block, noise)
-    left[support] = duals
 
     gain = np.einsum("ji,ji,i->j", left, columns, curvature)
-    gain[gain <= 1e-9 * before * curvature.sum()] = np.nan
-    # The variance is the noise's, so the part of the slopes that the shrinkage causes is taken out.
-    noises = slope - weights * ((duals @ slope) @ own)
-    return -(left @ slope) / gain, left**2 @ noises**2 / gain**2 * rows / max(rows - support.size - 1, 1)
+    gain[gain <= 1e-9 * sizes * curvature.sum()] = np.nan
+    # The fit has absorbed a share of every row's residual, its leverage, which the step must make up for.
+    own = np.vstack([unit[support], np.ones_like(weights)])
+    leverage = weights * np.einsum(
+        "ji,ji->i", np.linalg.pinv(own * weights @ own.T, hermitian=True) @ own, own
+    )
+    gain *= max(1 - weights @ leverage, 1 / weights.size)
+    return -(left @ slope) / gain, left**2 @ slope**2 / gain**2
 
 
 def _instruments(unit: Array, rough: Array, weights: Array, block: Indices, noise: float) -> Array:

@@ -169,7 +169,9 @@ def test_sparse_methods_recover_the_support_with_more_columns_than_a_site_has_ro
     result = fit(split(frame, 6), "y ~ .", method=method, penalty=penalty, policy="default")
     found, oracle = column(result), smf.ols("y ~ x4 + x5 + x101 + x251", frame).fit()
     assert list(found.index[found != 0]) == list(oracle.params.index)
-    assert (abs(found - [2 - 50, *truth]) / oracle.bse).max() < 3
+    # The votes refit, and so match the oracle. Debiasing pays for not knowing the support.
+    errors = column(result, "std_error") if method == "debiased_average" else oracle.bse
+    assert (abs(found - [2 - 50, *truth]) / errors).max() < 3
     if method == "vote":
         close(found[found != 0], oracle.params)
     assert result.masked

@@ -89,7 +89,7 @@ def information(model: LocalModel, request: Information) -> Informed:
 def ballot(model: LocalModel, request: Ballot) -> Votes:
     if request.threshold is None:
         return Votes(1.0 * (local_fit(Alone(model), request.estimator, request.scaling).coefficients != 0))
-    found = _debiased_fit(model, request.estimator, request.scaling, whole=False)
+    found = _debiased_fit(model, request.estimator, request.scaling, averaged=False)
     assert found.std_errors is not None
     return Votes(1.0 * (np.abs(found.coefficients) > request.threshold * found.std_errors))
 
@@ -131,8 +131,8 @@ def _variances(found: Fit) -> Array | None:
     return None if found.covariance is None else np.nan_to_num(found.covariance.diagonal())
 
 
-def _debiased_fit(model: LocalModel, estimator: Estimator, scaling: Scaling, whole: bool = True) -> Fit:
-    """The coefficients are the debiased ones. Unless the fit must be `whole`, some may be NaN."""
+def _debiased_fit(model: LocalModel, estimator: Estimator, scaling: Scaling, averaged: bool = True) -> Fit:
+    """The coefficients are the debiased ones. Unless they are to be `averaged`, some may be NaN."""
     design, rows = model.design, model.rows.count
     narrow = design.width <= min(model.widest, limits.HESSIAN_COLUMNS, rows / 5)
     if not narrow and design.width * rows > _MOST_HELD:
@@ -143,16 +143,16 @@ def _debiased_fit(model: LocalModel, estimator: Estimator, scaling: Scaling, who
     found = local_fit(
         Alone(model), structs.replace(estimator, inference=Debiased() if narrow else None), scaling
     )
-    found = found if narrow else _debiased_wide(model, estimator.loss, scaling, found)
+    found = found if narrow else _debiased_wide(model, estimator.loss, scaling, found, averaged)
     assert found.debiased is not None
     # A column that is constant at every site stays at zero, as it does in a pooled penalised fit.
     debiased = np.where(np.isnan(found.debiased) & (scaling.spread == 0), found.coefficients, found.debiased)
-    if whole:
+    if averaged:
         require_estimated(design.names, np.flatnonzero(np.isnan(debiased)))
     return replace(found, coefficients=debiased)
 
 
-def _debiased_wide(model: LocalModel, loss: Loss, scaling: Scaling, found: Fit) -> Fit:
+def _debiased_wide(model: LocalModel, loss: Loss, scaling: Scaling, found: Fit, averaged: bool) -> Fit:
     """The intercept only keeps the fit's level at the pooled means, and has no standard error."""
     start, intercept = found.coefficients, model.design.intercept
     shape, bandwidth = found.statistics.get("theta", 1.0), found.statistics.get("bandwidth", 0.0)
@@ -169,7 +169,7 @@ def _debiased_wide(model: LocalModel, loss: Loss, scaling: Scaling, found: Fit) 
         constant = np.ptp(columns, axis=1) == 0
         columns -= (columns @ curvature / curvature.sum())[:, None]
         columns[constant] = 0
-    steps, variances = debias_all(columns, slope, curvature, np.flatnonzero(start[intercept:]))
+    steps, variances = debias_all(columns, slope, curvature, np.flatnonzero(start[intercept:]), averaged)
     if intercept:
         steps = np.append(-scaling.centre[1:] @ np.nan_to_num(steps), steps)
         variances = np.append(np.nan, variances)
