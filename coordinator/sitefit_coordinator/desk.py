@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import re
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 
@@ -67,25 +68,16 @@ class Desk:
     async def wait(self, record: JobRecord, seconds: float) -> JobRecord:
         """The job as it stands when it ends, or after `seconds`."""
         deadline, poll = monotonic() + seconds, FIRST_POLL
-        ended: asyncio.Future[JobRecord] = asyncio.get_running_loop().create_future()
-        watchers = self._runner.watchers.setdefault(record.id, set())
-        watchers.add(ended)
-        try:
-            while not (record.status.ended or self.closed) and (left := deadline - monotonic()) > 0:
-                await asyncio.wait([ended], timeout=min(poll, left))
-                if ended.done():
-                    return ended.result()
-                poll = min(2 * poll, LONGEST_POLL)
-                try:
-                    record = await self._store.get(record.id) or record
-                except StorageFailure:
-                    # The job is accepted all the same, and an error would say otherwise.
-                    continue
-            return record
-        finally:
-            watchers.remove(ended)
-            if not watchers:
-                del self._runner.watchers[record.id]
+        ending = self._runner.ending(record.id)
+        while not (record.status.ended or self.closed) and (left := deadline - monotonic()) > 0:
+            await asyncio.wait([ending], timeout=min(poll, left))
+            if ending.done():
+                return ending.result()
+            poll = min(2 * poll, LONGEST_POLL)
+            # The job is accepted all the same, and an error would say otherwise.
+            with suppress(StorageFailure):
+                record = await self._store.get(record.id) or record
+        return record
 
     async def cancel(self, job_id: str, caller: Token) -> JobRecord:
         while True:

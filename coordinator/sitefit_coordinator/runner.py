@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter
 
@@ -21,7 +21,7 @@ from sitefit_coordinator.settings import CoordinatorSettings
 from sitefit_coordinator.stores.contract import Part, Store, encode
 from sitefit_coordinator.transports.remote import RemoteNetwork
 from sitefit_service.problems import Problem
-from sitefit_shared.errors import InvalidJob, SitefitError, StorageFailure
+from sitefit_shared.errors import InvalidJob, SitefitError, StorageFailure, TooLarge
 
 log = logging.getLogger(__name__)
 
@@ -56,17 +56,19 @@ class Runner:
         self._fit = fit
         self._born = datetime.now(UTC)
         self._threads = ThreadPoolExecutor(settings.concurrent_jobs, "job")
-        self._errands = ThreadPoolExecutor(settings.concurrent_jobs, "errand")
         self._slots = asyncio.Semaphore(settings.concurrent_jobs)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._attempts: dict[str, Attempt] = {}
-        self.watchers: dict[str, set[asyncio.Future[JobRecord]]] = {}
-        """Futures that get a job's record if it ends at this coordinator."""
+        self._endings = WeakValueDictionary[str, asyncio.Future[JobRecord]]()
         self.stopping = False
         metrics.running.set_function(lambda: len(self._attempts))
 
     def rounds_so_far(self, job_id: str) -> list[Round] | None:
         return list(attempt.rounds) if (attempt := self._attempts.get(job_id)) else None
+
+    def ending(self, job_id: str) -> asyncio.Future[JobRecord]:
+        """Gets the job's record if it ends at this coordinator. All who wait share it: do not cancel it."""
+        return self._endings.setdefault(job_id, asyncio.get_running_loop().create_future())
 
     async def take_jobs(self) -> None:
         while True:
@@ -98,9 +100,8 @@ class Runner:
         """Act on an end that this coordinator has just stored."""
         if attempt := self._attempts.get(record.id):
             attempt.network.cancel()
-        for watcher in self.watchers.get(record.id, ()):
-            if not watcher.done():
-                watcher.set_result(record)
+        if ending := self._endings.pop(record.id, None):
+            ending.set_result(record)
         seconds = ((record.finished or record.created) - record.created).total_seconds()
         code, site = (record.error.code, record.error.site) if record.error else (None, None)
         self._metrics.ended.labels(record.status, code or "").inc()
@@ -108,16 +109,6 @@ class Runner:
         log.info(
             "Job %s", record.status, extra={"job": record.id, "seconds": seconds, "code": code, "site": site}
         )
-
-    async def ask_sites[T](self, function: Callable[[Run], T], analyst: str) -> T:
-        """Run `function` against the enrolled sites in a thread, outside the queue and the store."""
-        run_id = uuid.uuid7().hex
-        network = await self._roster.network(run_id)
-        run = Run(network, run_id, analyst, on_round=self._metrics.count_round)
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._errands, function, run)
-        finally:
-            network.cancel()
 
     async def _hold(self, job_id: str) -> None:
         try:
@@ -179,7 +170,12 @@ class Runner:
                     "The job in `start_from` has been deleted. Submit this one again without it."
                 )
             fitted = self._fit(record, run, Fitted.model_validate_json(earlier) if earlier else None)
-            parts["fitted"] = encode(fitted)
+            if len(encoded := encode(fitted)) > (limit := self._store.largest_part):
+                raise TooLarge(
+                    f"The fit takes {len(encoded) // 10**6} MB with its covariance matrix, and this "
+                    f"coordinator's store keeps at most {limit // 10**6} MB. Fit a model with fewer columns."
+                )
+            parts["fitted"] = encoded
             record = attempt.record.after("succeed", result=fitted.result)
         except SitefitError as error:
             record = attempt.record.after("fail", error=Problem.of(error))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -21,7 +22,7 @@ CERTIFICATE_DAYS = 825
 def issue_certificate(folder: Path, hosts: Sequence[str]) -> tuple[Path, Path]:
     """Write a certificate and a key named after the first host. The authority is made on first use."""
     names = x509.SubjectAlternativeName([_general_name(host) for host in hosts])
-    if hosts[0] == "ca":
+    if hosts[0].lower() == "ca":
         raise InvalidSetting("The name 'ca' belongs to the authority's own files. Give another host first.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     signer = _authority(folder)
@@ -49,10 +50,13 @@ def _authority(folder: Path) -> ec.EllipticCurvePrivateKey:
     if (folder / "ca.pem").exists() or (folder / "ca.key").exists():
         try:
             stored = serialization.load_pem_private_key((folder / "ca.key").read_bytes(), None)
-        except OSError, ValueError, TypeError:
-            stored = None
-        if not isinstance(stored, ec.EllipticCurvePrivateKey):
-            raise InvalidSetting(f"{folder / 'ca.key'} is missing or not Sitefit's. Use another --folder.")
+            issuer = x509.load_pem_x509_certificate((folder / "ca.pem").read_bytes()).subject
+        except OSError, ValueError, TypeError, UnsupportedAlgorithm:
+            stored, issuer = None, None
+        if issuer != AUTHORITY or not isinstance(stored, ec.EllipticCurvePrivateKey):
+            raise InvalidSetting(
+                f"ca.key or ca.pem in {folder} is missing, or is not Sitefit's. Use another --folder."
+            )
         return stored
     key = ec.generate_private_key(ec.SECP256R1())
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
@@ -90,6 +94,8 @@ def _write(
 ) -> tuple[Path, Path]:
     public, private = folder / f"{name}.pem", folder / f"{name}.key"
     pem = serialization.Encoding.PEM
+    # An earlier file would keep its own permissions.
+    private.unlink(missing_ok=True)
     private.touch(mode=0o600)
     private.write_bytes(
         key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

@@ -1,11 +1,24 @@
-"""Three things that uvicorn's fast HTTP protocol leaves undone."""
+"""What uvicorn's fast HTTP protocol leaves undone."""
 
 import asyncio
 from typing import cast, override
 
+from starlette.types import Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from sitefit_service import limits
+
+PIECE = 2**20
+
+
+async def send_body(send: Send, body: bytes) -> None:
+    """Uvicorn counts a connection as idle once it has been handed the last byte, however many it still holds.
+
+    With TLS it would then cut a long transfer short. Between pieces it waits for the caller.
+    """
+    for start in range(0, len(body) or 1, PIECE):
+        end = start + PIECE
+        await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
 
 
 class Connection(HttpToolsProtocol):

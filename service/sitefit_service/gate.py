@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sitefit_service import limits
+from sitefit_service.connections import send_body
 from sitefit_service.problems import Problem
 from sitefit_service.settings import ServiceSettings
 from sitefit_service.tokens import Role, Token, Tokens
@@ -71,7 +72,7 @@ class Gate:
             answer = Problem.of(error).response()
         except ClientDisconnect:
             return None
-        return await answer(scope, _replaying(body, receive), self._timing(scope, send, started))
+        return await answer(scope, _replaying(body, receive), self._sending(scope, send, started))
 
     async def _identify(self, scope: Scope, headers: Headers) -> Token | None:
         rate = self._settings.rate_limit
@@ -95,14 +96,17 @@ class Gate:
             return f"from {forwarded.rpartition(b',')[2].strip().decode('latin-1')[:60]}"
         return f"from {(scope.get('client') or ['nowhere'])[0]}"
 
-    def _timing(self, scope: Scope, send: Send, started: float) -> Send:
-        async def timed_send(message: Message) -> None:
+    def _sending(self, scope: Scope, send: Send, started: float) -> Send:
+        async def send_part(message: Message) -> None:
             if message["type"] == "http.response.start":
                 route = getattr(scope.get("route"), "name", None) or "none"
                 self._seconds.labels(route, message["status"]).observe(perf_counter() - started)
-            await send(message)
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                await send_body(send, message.get("body", b""))
+            else:
+                await send(message)
 
-        return timed_send
+        return send_part
 
 
 async def _read(path: str, headers: Headers, token: Token | None, receive: Receive) -> bytes:

@@ -11,7 +11,9 @@ from typing import Any
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
+from sitefit_service.connections import send_body
 from sitefit_shared.errors import InvalidJob
 
 MEDIA_TYPE = "application/vnd.msgpack"
@@ -47,13 +49,16 @@ def received(request: Request) -> tuple[str, bytes]:
 class MessageResponse(Response):
     """A message or a reply. It skips the general work of its base, which every round would pay for."""
 
-    status_code = 200
     background = None
 
     def __init__(self, message_id: str, body: bytes) -> None:
         self.body = body
         length = (b"content-length", b"%d" % len(body))
         self.raw_headers = [length, _CONTENT_TYPE, (_ID_HEADER, message_id.encode())]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        await send_body(send, bytes(self.body))
 
 
 def describe_id(*, required: bool) -> dict[str, Any]:

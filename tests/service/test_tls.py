@@ -3,6 +3,7 @@
 import stat
 
 import pytest
+import trustme
 
 from sitefit_service.certificates import issue_certificate
 from sitefit_service.dialler import Proxy, proxy_for
@@ -59,6 +60,7 @@ def test_a_proxy_carries_only_https_and_respects_no_proxy(monkeypatch):
 def test_certificates_share_one_authority_and_keys_are_private(tmp_path):
     first, first_key = issue_certificate(tmp_path, ["hub.example", "127.0.0.1"])
     authority = (tmp_path / "ca.pem").read_bytes()
+    (tmp_path / "north.example.key").touch(mode=0o644)
     _, second_key = issue_certificate(tmp_path, ["north.example"])
     assert (tmp_path / "ca.pem").read_bytes() == authority
     assert {stat.S_IMODE(key.stat().st_mode) for key in tmp_path.glob("*.key")} == {0o600}
@@ -69,8 +71,16 @@ def test_certificates_share_one_authority_and_keys_are_private(tmp_path):
         client_context(tmp_path / "absent.pem")
 
 
-@pytest.mark.parametrize("host", ["ca", "../elsewhere", "a b"])
+@pytest.mark.parametrize("host", ["ca", "CA", "../elsewhere", "a b"])
 def test_a_certificate_cannot_overwrite_what_is_not_its_own(tmp_path, host):
     with pytest.raises(InvalidSetting):
         issue_certificate(tmp_path, [host])
     assert not list(tmp_path.iterdir())
+
+
+def test_another_authoritys_key_signs_nothing_under_sitefits_name(tmp_path):
+    other = trustme.CA()
+    other.cert_pem.write_to_path(tmp_path / "ca.pem")
+    other.private_key_pem.write_to_path(tmp_path / "ca.key")
+    with pytest.raises(InvalidSetting, match="not Sitefit's"):
+        issue_certificate(tmp_path, ["hub.example"])

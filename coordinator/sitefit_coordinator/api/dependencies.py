@@ -50,7 +50,7 @@ class SiteCaller:
     analyst: str
 
     async def __call__[T](self, function: Callable[[Run], T]) -> T:
-        return await self.coordinator.runner.ask_sites(function, self.analyst)
+        return await self.coordinator.ask_sites(function, self.analyst)
 
 
 async def _site_caller(coordinator: Hub, caller: AsAnalyst) -> SiteCaller:

@@ -21,6 +21,9 @@ def encode(model: BaseModel) -> bytes:
 
 
 class Store(Protocol):
+    largest_part: int
+    """In bytes."""
+
     @property
     def tokens(self) -> Shelf: ...
 
@@ -49,8 +52,11 @@ class Store(Protocol):
 
     async def unfinished(self) -> int: ...
 
-    async def join_queue(self, lease: float) -> None:
-        """Become a coordinator of this store. The three methods below need it."""
+    async def join_queue(self, lease: float, lossy: bool = False) -> None:
+        """Become a coordinator of this store, which the three methods below need.
+
+        A store that can lose a job is refused, unless it may be `lossy`.
+        """
 
     async def take(self) -> str:
         """Wait for an unfinished job that no live coordinator holds, and hold it."""

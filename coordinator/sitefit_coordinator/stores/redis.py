@@ -9,29 +9,18 @@
 | `box:NAME` | a mailbox |
 """
 
-import logging
 from collections.abc import Mapping
 from datetime import datetime
 from time import monotonic
 from typing import Any, Self
 
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import ConnectionError as LostConnection
-from redis.exceptions import RedisError
-
 from sitefit_coordinator.lifecycle import JobRecord
 from sitefit_coordinator.stores.contract import Part, encode
+from sitefit_coordinator.stores.redis_server import PREFIX, Connection, RedisMailboxes, RedisShelf
 from sitefit_service.database import check_format
-from sitefit_shared.errors import InvalidSetting, StorageFailure
-
-log = logging.getLogger(__name__)
 
 FORMAT = 1
-PREFIX = "sitefit:"
 QUEUE = f"{PREFIX}queue"
-MAIL_SECONDS = 60
 # All coordinators read as one consumer: idle time ends a lease, and the fence says who may write.
 GROUP = CONSUMER = "coordinators"
 
@@ -90,69 +79,6 @@ end
 return #ids
 """
 )
-PUSH = _SCRIPT + f"redis.call('RPUSH', KEYS[1], ARGV[1]) redis.call('EXPIRE', KEYS[1], {MAIL_SECONDS})"
-
-
-class Connection:
-    def __init__(self, url: str) -> None:
-        try:
-            self._client = Redis.from_url(
-                url,
-                protocol=2,
-                socket_timeout=5,
-                socket_connect_timeout=2,
-                # Each waiting poll of a site holds a connection.
-                max_connections=10_000,
-                # One more try replaces a connection that went stale while Redis restarted.
-                retry=Retry(NoBackoff(), 1, (LostConnection,)),
-            )
-        except ValueError:
-            raise InvalidSetting("--store takes a URL such as redis://:PASSWORD@host:6379/0") from None
-
-    async def __call__(self, *command: str | bytes | float) -> Any:
-        try:
-            return await self._client.execute_command(*command)
-        except (RedisError, OSError) as error:
-            raise StorageFailure(
-                f"Redis is away or refuses the request ({str(error).rstrip('.')}). "
-                "Check that it is running and has room, then try again."
-            ) from error
-
-    async def close(self) -> None:
-        await self._client.aclose()
-
-
-class RedisShelf:
-    def __init__(self, redis: Connection, name: str) -> None:
-        self._redis = redis
-        self._name = PREFIX + name
-
-    async def get(self, key: str) -> bytes | None:
-        return await self._redis("HGET", self._name, key)
-
-    async def values(self) -> list[bytes]:
-        return [value for _, value in sorted((await self._redis("HGETALL", self._name)).items())]
-
-    async def put(self, key: str, value: bytes) -> None:
-        await self._redis("HSET", self._name, key, value)
-
-    async def remove(self, key: str) -> bool:
-        return bool(await self._redis("HDEL", self._name, key))
-
-
-class RedisMailboxes:
-    def __init__(self, redis: Connection) -> None:
-        self._redis = redis
-
-    async def push(self, box: str, item: bytes) -> None:
-        await self._redis("EVAL", PUSH, 1, f"{PREFIX}box:{box}", item)
-
-    async def pop(self, box: str, timeout: float) -> bytes | None:
-        found = await self._redis("BLPOP", f"{PREFIX}box:{box}", timeout)
-        return found[1] if found else None
-
-    async def withdraw(self, box: str, item: bytes) -> bool:
-        return bool(await self._redis("LREM", f"{PREFIX}box:{box}", 0, item))
 
 
 def _fence(record: JobRecord) -> str:
@@ -160,6 +86,9 @@ def _fence(record: JobRecord) -> str:
 
 
 class RedisStore:
+    largest_part = 500_000_000
+    """Redis takes no value over 512 MiB."""
+
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
         self.tokens = RedisShelf(redis, "tokens")
@@ -175,10 +104,6 @@ class RedisStore:
         try:
             if found := await redis("GET", f"{PREFIX}format"):
                 check_format("The Redis store", int(found), FORMAT)
-            if not (await redis("INFO", "persistence"))["aof_enabled"]:
-                log.warning(
-                    "Redis will lose jobs if it crashes. Set 'appendonly yes' and 'appendfsync always'."
-                )
             store = cls(redis)
             await store._prepare()
         except BaseException:
@@ -201,7 +126,8 @@ class RedisStore:
         return JobRecord.model_validate_json(stored) if stored else None
 
     async def part(self, job_id: str, name: Part) -> bytes | None:
-        return await self._redis("HGET", f"{PREFIX}job:{job_id}", name)
+        place = (f"{PREFIX}job:{job_id}", name)
+        return await self._redis("HGET", *place, receiving=await self._redis("HSTRLEN", *place))
 
     async def page(self, analyst: str | None, before: str | None, limit: int) -> list[JobRecord]:
         index = f"{PREFIX}jobs" if analyst is None else f"{PREFIX}jobs:{analyst}"
@@ -224,7 +150,8 @@ class RedisStore:
     async def unfinished(self) -> int:
         return await self._redis("XLEN", QUEUE)
 
-    async def join_queue(self, lease: float) -> None:
+    async def join_queue(self, lease: float, lossy: bool = False) -> None:
+        await self._redis.check(lossy)
         self._lease_ms = round(lease * 1000)
 
     async def take(self) -> str:

@@ -35,6 +35,9 @@ UNFINISHED = "SELECT count(*) FROM jobs WHERE finished IS NULL"
 class SqliteStore:
     """A lock on the folder stands in for leases: whoever gets it knows that no job is held."""
 
+    largest_part = 900_000_000
+    """SQLite takes no row over a gigabyte."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / "jobs.db"
         with ExitStack() as files:
@@ -103,7 +106,7 @@ class SqliteStore:
     async def unfinished(self) -> int:
         return (await self._run(UNFINISHED))[0]
 
-    async def join_queue(self, lease: float) -> None:
+    async def join_queue(self, lease: float, lossy: bool = False) -> None:
         self._files.enter_context(own_folder(self._path.parent, "coordinator"))
         for job_id in await self._run("SELECT id FROM jobs WHERE finished IS NULL ORDER BY id"):
             self._queue.put_nowait(job_id)

@@ -13,6 +13,8 @@ from sitefit_coordinator.coordinator import open_coordinator
 from sitefit_coordinator.ledger import Communication
 from sitefit_coordinator.result import Fitted, Result
 from sitefit_coordinator.settings import CoordinatorSettings
+from sitefit_service.connections import Connection
+from sitefit_service.serving import KEEP_ALIVE_SECONDS
 from sitefit_service.shelf import SqliteShelf
 from sitefit_service.tokens import Role, Tokens
 from sitefit_worker import app as worker_app
@@ -47,6 +49,7 @@ class Rig(AsyncExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder = folder
+        self.idle_seconds = KEEP_ALIVE_SECONDS
 
     async def coordinator(self, fit=blank_fit, **settings):
         settings = CoordinatorSettings(**{"state": self.folder / "coordinator", "grace": 0} | settings)
@@ -76,7 +79,14 @@ class Rig(AsyncExitStack):
         return proxy
 
     async def _serve(self, app, token):
-        config = uvicorn.Config(app, lifespan="off", log_config=None, ws="none")
+        config = uvicorn.Config(
+            app,
+            http=Connection,
+            lifespan="off",
+            log_config=None,
+            ws="none",
+            timeout_keep_alive=self.idle_seconds,
+        )
         config.load()
         server, listener = uvicorn.Server(config), socket.create_server(("127.0.0.1", 0))
         server.lifespan = config.lifespan_class(config)

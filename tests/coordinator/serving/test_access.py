@@ -124,3 +124,15 @@ async def test_one_callers_flood_slows_nobody_else(rig, monkeypatch):
     assert (await served.api.get("/healthz")).status_code == 200
     monkeypatch.setattr(limits, "monotonic", lambda: 1.0)
     assert (await served.api.get("/v1/jobs")).status_code == 200
+
+
+async def test_behind_a_proxy_a_caller_is_counted_under_the_address_that_the_proxy_saw(rig, monkeypatch):
+    monkeypatch.setattr(limits, "monotonic", lambda: 0.0)
+    _, served = await rig.coordinator(rate_limit=1, behind_proxy=True)
+
+    async def status(forwarded):
+        headers = {"Authorization": "Bearer wrong", "X-Forwarded-For": forwarded}
+        return (await served.api.get("/v1/jobs", headers=headers)).status_code
+
+    assert [await status(f"192.0.2.{own}, 192.0.2.99") for own in range(6)] == [401] * 5 + [429]
+    assert await status("192.0.2.99, 192.0.2.98") == 401

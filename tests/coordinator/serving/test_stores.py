@@ -12,10 +12,10 @@ import pytest
 import redis
 
 from sitefit_coordinator.lifecycle import TRANSITIONS, JobRecord, Status
-from sitefit_coordinator.stores import open_store
+from sitefit_coordinator.stores import open_store, redis_server
 from sitefit_coordinator.stores.mailboxes import LocalMailboxes
 from sitefit_shared.errors import Conflict, Incompatible, InvalidSetting, StorageFailure
-from tests.coordinator.serving.inprocess import blank_fit
+from tests.coordinator.serving.inprocess import blank_fit, soon
 from tests.processes import Lab, free_port, needs_redis
 
 pytestmark = pytest.mark.anyio
@@ -221,6 +221,50 @@ async def test_a_full_redis_refuses_new_jobs_and_can_still_be_pruned(store, url)
     assert await store.unfinished() == 0
 
 
+@needs_redis
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"appendonly": "no"}, "'appendonly yes'"),
+        ({"appendfsync": "everysec"}, "'appendfsync always'"),
+        ({"maxmemory": "1gb", "maxmemory-policy": "allkeys-lru"}, "'maxmemory-policy noeviction'"),
+    ],
+)
+async def test_a_redis_that_can_lose_jobs_is_refused_unless_accepted(tmp_path, settings, advice):
+    with Lab(tmp_path) as lab, redis.from_url(url := lab.redis().url) as client:
+        for name, value in settings.items():
+            client.config_set(name, value)
+        async with open_store(tmp_path, url) as store:
+            with pytest.raises(InvalidSetting, match=f"Set {advice} in"):
+                await store.join_queue(LEASE)
+            await store.join_queue(LEASE, lossy=True)
+
+
+@only_redis
+async def test_a_stale_connection_is_replaced_but_no_command_is_sent_twice(store, url):
+    with redis.from_url(url) as client:
+        client.client_kill_filter(_type="normal")
+        await asyncio.sleep(0.05)
+        assert await store.unfinished() == 0
+        waiting = asyncio.create_task(store.mailboxes.pop("box", 3))
+        await soon(lambda: client.info("clients")["blocked_clients"])
+        client.client_kill_filter(_type="normal")
+    with pytest.raises(StorageFailure):
+        await waiting
+
+
+@only_redis
+async def test_a_large_value_is_given_longer_than_a_small_one(store, url, monkeypatch):
+    job = await added(store)
+    monkeypatch.setattr(redis_server, "COMMAND_SECONDS", 0.05)
+    monkeypatch.setattr(redis_server, "SLOWEST_LINK", 100_000)
+    with redis.from_url(url) as client:
+        client.client_pause(500)
+    with pytest.raises(StorageFailure, match="no answer"):
+        await store.unfinished()
+    await changed(store, job, "start", rounds=bytes(3_000_000))
+
+
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 async def test_a_state_folder_is_private_and_has_one_coordinator(store, connect, tmp_path):
     with pytest.raises(InvalidSetting, match="Another coordinator"):
@@ -234,9 +278,10 @@ async def test_a_store_that_cannot_open_says_why_and_keeps_its_password(tmp_path
         async with open_store(tmp_path, f"redis://:hunter2@127.0.0.1:{free_port()}"):
             pass
     assert "hunter2" not in caught.value.detail
-    with pytest.raises(InvalidSetting, match="redis://"):
-        async with open_store(tmp_path, "jobs.db"):
-            pass
+    for url in ("jobs.db", f"redis://127.0.0.1:{free_port()}?tls=1"):
+        with pytest.raises(InvalidSetting, match="redis://"):
+            async with open_store(tmp_path, url):
+                pass
     (tmp_path / "jobs.db").write_text("not a database " * 100)
     with pytest.raises(StorageFailure, match=r"jobs\.db"):
         async with open_store(tmp_path, None):
