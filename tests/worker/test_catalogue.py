@@ -1,4 +1,5 @@
 import gzip
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from sitefit_shared.errors import DataChanged, InvalidData, InvalidSetting
 from sitefit_worker.catalogue import Catalogue
 from sitefit_worker.intake import delimited, table_from_frame
+from sitefit_worker.policy.settings import PRESETS
+from sitefit_worker.site import Site
 
 
 @pytest.fixture
@@ -70,6 +73,17 @@ def test_an_old_snapshot_lives_as_long_as_a_job_holds_it(file):
     del old
     with pytest.raises(DataChanged):
         catalogue.open("data", fingerprint)
+
+
+@pytest.mark.parametrize("policy", ["open", "default"])
+def test_rows_that_no_job_holds_are_let_go_before_new_ones_are_read(file, monkeypatch, policy):
+    holdings = Site("a", Catalogue.from_specs([str(file)]), PRESETS[policy]).holdings
+    old = weakref.ref(holdings.snapshot("data").source)
+    snapshot, seen, sniff = weakref.ref(holdings.snapshot("data")), [], delimited.sniff
+    assert snapshot() is not None
+    monkeypatch.setattr(delimited, "sniff", lambda block: seen.append(old()) or sniff(block))
+    file.write_text("x,y\n1,2\n3,4\n")
+    assert holdings.snapshot("data").source.rows == 2 and seen == [None]
 
 
 def test_a_fingerprint_survives_a_restart_and_a_rewrite(file):

@@ -50,6 +50,9 @@ class _Given:
     def held(self, fingerprint: str) -> Source | None:
         return None
 
+    def keep_with(self, source: Source, companion: object) -> None:
+        self._companion = companion
+
     def reading(self) -> Reading:
         return describe(self._source.resident)
 
@@ -62,6 +65,7 @@ class _Stored:
         self._lock = threading.Lock()
         self._stamp: object = None
         self._outcome: tuple[Source, Reading] | str = ""
+        self._companions: list[object] = []
         self._held: WeakValueDictionary[str, Source] = WeakValueDictionary()
 
     def current(self) -> Source:
@@ -70,6 +74,12 @@ class _Stored:
     def held(self, fingerprint: str) -> Source | None:
         self.let_go_if_changed()
         return self._held.get(fingerprint)
+
+    def keep_with(self, source: Source, companion: object) -> None:
+        # Without the lock, so as not to wait for a read. One that starts meanwhile drops this very list.
+        companions, outcome = self._companions, self._outcome
+        if not isinstance(outcome, str) and outcome[0] is source:
+            companions.append(companion)
 
     def let_go_if_changed(self) -> None:
         """Leave an outdated snapshot to the jobs that hold it. A read in progress has done so already."""
@@ -83,7 +93,7 @@ class _Stored:
                 self._lock.release()
 
     def _forget(self) -> None:
-        self._stamp, self._outcome = None, ""
+        self._stamp, self._outcome, self._companions = None, "", []
         self._placement.resident_bytes.pop(self._name, None)
 
     def reading(self) -> Reading:
@@ -173,6 +183,11 @@ class Catalogue:
             if (source := self._dataset(name).current()).fingerprint == fingerprint:
                 return source
         raise DataChanged(f"Dataset '{name}' has changed since the job began. Submit the job again.")
+
+    def keep_with(self, name: str, source: Source, companion: object) -> None:
+        """Keep something alive for as long as a source is a dataset's current one, and no longer."""
+        if known := self._named.get(name) or self._found.get(name):
+            known.keep_with(source, companion)
 
     def reading(self, name: str) -> Reading:
         """How the current snapshot was read. It quotes rows' values, so it is for the steward alone."""

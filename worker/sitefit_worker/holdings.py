@@ -6,12 +6,15 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from sitefit_shared import limits
-from sitefit_shared.errors import DataChanged, InvalidSetting, SitefitError
+from sitefit_shared.errors import DataChanged, InvalidData, InvalidSetting, SitefitError
+from sitefit_shared.model.expression import Call, Quoted, number_text, parts
 from sitefit_shared.model.levels import too_many_levels
-from sitefit_shared.model.table import Text, Unreadable
+from sitefit_shared.model.table import Numbers, Text, Unreadable
 from sitefit_shared.wire.messages import Describe, Described, Levels, Offer, Surveyed, release
 from sitefit_worker.catalogue import Catalogue
+from sitefit_worker.engine.cohort import Cohort
 from sitefit_worker.engine.snapshot import Snapshot
+from sitefit_worker.intake import codes
 from sitefit_worker.policy.guard import Clearance, Guard
 
 logger = logging.getLogger(__name__)
@@ -21,7 +24,6 @@ class Holdings:
     def __init__(self, catalogue: Catalogue, guard: Guard) -> None:
         self._catalogue, self._guard = catalogue, guard
         self._lock = threading.Lock()
-        self._current: dict[str, Snapshot] = {}
         self._held: WeakValueDictionary[tuple[str, int], Snapshot] = WeakValueDictionary()
 
     def names(self) -> tuple[str, ...]:
@@ -40,7 +42,8 @@ class Holdings:
         with self._lock:
             snapshot = self._held.get(key := (dataset, id(source)))
             if snapshot is None:
-                self._held[key] = self._current[dataset] = snapshot = self._guard.snapshot(dataset, source)
+                self._held[key] = snapshot = self._guard.snapshot(dataset, source)
+                self._catalogue.keep_with(dataset, source, snapshot)
             return snapshot
 
     def load(self) -> None:
@@ -88,11 +91,42 @@ def columns_by_dataset(catalogue: Catalogue) -> dict[str, list[str]]:
     return found
 
 
+def _codings(cohort: Cohort) -> dict[str, codes.Coding]:
+    """Of the numeric columns that a job groups by, or compares with quoted text. Codes must not merge."""
+    selection, schema = cohort.selection, cohort.naming.apply(cohort.snapshot.schema).columns
+    compared = [
+        side
+        for part in cohort.conditions
+        if isinstance(part, Call) and part.function in ("==", "!=", "%in%")
+        if any(isinstance(each, Quoted) for each in parts(part))
+        for side in part.arguments
+    ]
+    numerals = {}
+    for name in (*selection.factors, selection.cluster, *compared):
+        if not isinstance(name, str):
+            continue
+        if isinstance(column := schema[name], codes.Numerals):
+            numerals[name] = column
+        elif isinstance(column, Numbers) and cohort.profile([name]).largest[0] >= codes.LONG:
+            raise InvalidData(codes.rounded(name))
+    own = [cohort.naming.own[name] for name in numerals]
+    codings = {name: column.coding(own) for name, column in numerals.items()}
+    for coding in codings.values():
+        if coding.clash:
+            raise InvalidData(coding.clash)
+    return codings
+
+
 def surveyed(clearance: Clearance, offered: tuple[str, ...], public_key: bytes) -> Surveyed:
     cohort, rules = clearance.cohort, clearance.rules
     for name, tally in cohort.levels.items():
         if len(tally.counts) > limits.LEVELS:
             raise too_many_levels(name)
+    codings, levels = _codings(cohort), {}
+    for name, tally in cohort.levels.items():
+        written = codings[name].written if name in codings else ()
+        in_use = sorted(code for code in written if number_text(float(code)) in tally.counts)
+        levels[name] = Levels(tally.kind, tuple(sorted(tally.counts)), tuple(in_use))
     return Surveyed(
         release(),
         offered,
@@ -100,7 +134,7 @@ def surveyed(clearance: Clearance, offered: tuple[str, ...], public_key: bytes) 
         cohort.snapshot.source.fingerprint,
         cohort.rows,
         cohort.dropped,
-        {name: Levels(tally.kind, tuple(sorted(tally.counts))) for name, tally in cohort.levels.items()},
+        levels,
         rules.widest(cohort.rows) if rules else limits.DESIGN_COLUMNS,
         public_key,
         cohort.unmatched(),

@@ -130,10 +130,11 @@ class Survey(Struct, frozen=True):
 
 
 class Levels(Struct, frozen=True):
-    """`mixed` is text that is mostly numbers."""
+    """`mixed` is text that is mostly numbers. `written` has the codes that say more than their numbers do."""
 
     kind: Literal["number", "text", "mixed"]
     names: tuple[str, ...]
+    written: tuple[str, ...] = ()
 
 
 class Surveyed(Struct, frozen=True, omit_defaults=True):

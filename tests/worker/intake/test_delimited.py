@@ -170,6 +170,8 @@ def test_a_cut_or_swollen_gzip_file_is_refused(read, monkeypatch):
         (["1", "2", "-"], "numbers, but also text, first at line 4"),
         (["true", "unknown", "false"], "numbers, but also text, first at line 3"),
         (["not done"] * 9 + ["1.5", "2.5", "3.5"], "numbers, but also text, first at line 2"),
+        (["a", "b", "#REF!"], "spreadsheet's error, first at line 4"),
+        (["1.5", "(4.9)", "2.5-"], "may or may not be negative, first at line 3"),
         (["2024-01-05", "2024-02-06"], "dates or times, first at line 2"),
         (["05.01.2024", "06.01.2024"], "dates or times"),
         (["5 May 2024", "6 May 2024"], "dates or times"),

@@ -11,7 +11,7 @@ import pytest
 from sitefit_shared.errors import InvalidData, InvalidSetting
 from sitefit_shared.model.table import Unreadable
 from sitefit_worker.catalogue import Catalogue
-from sitefit_worker.intake import origin, read_table
+from sitefit_worker.intake import origin, postgres, read_table
 from tests.worker.intake.contents import contents
 
 PASSWORD = "opensesame"
@@ -88,6 +88,26 @@ def test_a_query_is_read(url):
     assert contents(table)["x"] == [3] and "dates" in table.column("day").doubt
     assert isinstance(table.columns["list"], Unreadable) and isinstance(table.columns["fee"], Unreadable)
     assert read_table(f"{url}#query=SELECT * FROM visits WHERE false").rows == 0
+
+
+def test_types_that_only_seem_to_be_numbers_or_levels_are_refused(url):
+    table = read_table(f"{url}#query=SELECT 'visits'::regclass AS a, 'x'::bytea AS b")
+    assert all(isinstance(column, Unreadable) for column in table.columns.values())
+
+
+def test_long_identifiers_keep_their_digits(url, monkeypatch):
+    monkeypatch.setattr(postgres, "_BATCH_CELLS", 2)
+    codes = ["7", "8", "100000000000000001", "100000000000000002"]
+    table = read_table(f"{url}#query=SELECT unnest(ARRAY[{', '.join(codes)}]) AS id")
+    assert contents(table) == {"id": codes}
+
+
+def test_a_locked_table_gives_a_message(url, monkeypatch):
+    monkeypatch.setattr(postgres, "WAIT_SECONDS", 0.1)
+    with psycopg.connect(url) as other:
+        other.execute("LOCK visits")
+        with pytest.raises(InvalidData, match="locked the table"):
+            read_table(f"{url}#table=visits")
 
 
 def test_a_tables_name_is_only_ever_a_name(url):

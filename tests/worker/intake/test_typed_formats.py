@@ -2,6 +2,7 @@ import datetime
 import subprocess
 import sys
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -65,15 +66,25 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, name):
 @pytest.mark.parametrize("write", [pyreadstat.write_dta, pyreadstat.write_sav])
 def test_a_column_is_a_factor_if_all_its_values_have_labels(tmp_path, write):
     path = tmp_path / f"site.{write.__name__[-3:]}"
-    frame = pd.DataFrame({"sex": [1, 2, None], "age": [30, 99, 41], "twin": [1, 2, 3]})
-    labels = {"sex": {1: "male", 2: "female"}, "age": {99: "refused"}, "twin": {1: "a", 2: "A", 3: "NA"}}
+    frame = pd.DataFrame({"sex": [1, 2, None], "pain": [1, 3, 4], "twin": [1, 2, 3]})
+    labels = {"sex": {1: "male", 2: "female"}, "pain": {4: "worst"}, "twin": {1: "a", 2: "A", 3: "NA"}}
     write(frame, str(path), variable_value_labels=labels)
     assert contents(read_table(path)) == {
         "sex": ["male", "female", None],
-        "age": [30, 99, 41],
+        "pain": [1, 3, 4],
         "twin": ["a (1)", "A (2)", "NA (3)"],
     }
-    assert "99 (refused)" in "".join(Catalogue.from_specs([str(path)]).reading("data").lines())
+
+
+@pytest.mark.parametrize(
+    ("code", "label"), [(42, "Don't know"), (999, "verweigert"), (-1, "trifft nicht zu")]
+)
+def test_a_code_for_no_answer_does_not_pass_for_a_number(tmp_path, code, label):
+    frame, path = pl.DataFrame({"age": [30, code, 41, None]}), tmp_path / "a.dta"
+    pyreadstat.write_dta(frame, str(path), variable_value_labels={"age": {code: label}})
+    column = read_table(path).column("age")
+    assert "no answer" in column.doubt and values(column) == ["30", str(code), "41", None]
+    assert f"{code} ({label})" in "".join(Catalogue.from_specs([str(path)]).reading("data").lines())
 
 
 def test_values_that_spss_declares_missing_are_missing(tmp_path):
@@ -102,6 +113,50 @@ def test_a_workbook_as_people_keep_it(tmp_path):
     assert values(table.column("flag")) == [1, 0, 0]
     assert "dates" in table.column("day").doubt
     assert "row 6" in table.column("stray").doubt
+
+
+@pytest.mark.parametrize("suffix", ["xls", "xlsb", "ods"])
+def test_other_kinds_of_workbook_are_read_whatever_their_names(tmp_path, suffix):
+    """LibreOffice wrote two of these files, and pyxlsbwriter the .xlsb."""
+    table = read_table(
+        Path(__file__).with_name("workbooks").joinpath(f"ward.{suffix}").copy(tmp_path / "a.xls")
+    )
+    assert list(contents(table).items())[:4] == [
+        ("x", [0.1234567890123, None, -4]),
+        ("city", ["Genève", "Köln", "Köln"]),
+        ("flag", [1, 0, 1]),
+        ("day", ["2024-01-05 00:00:00", "2024-02-06 00:00:00", None]),
+    ]
+
+
+def test_a_broken_formula_is_no_missing_value(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as workbook:
+        sheet = workbook.add_worksheet()
+        for row, cells in enumerate([["id", "ratio", "broken"], [1, 0.5, 0.5], [2], [3, 2, 2]]):
+            sheet.write_row(row, 0, cells)
+        for cell, error in {"B3": "#DIV/0!", "C3": "#REF!", "B5": "#VALUE!"}.items():
+            sheet.write_formula(cell, "=0", value=error)
+    table = read_table(path)
+    assert values(table.column("ratio")) == [0.5, None, 2]
+    assert "spreadsheet's error, first at row 3" in table.column("broken").doubt
+
+
+def test_a_cell_that_is_merged_down_a_column_speaks_for_its_rows(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as workbook:
+        sheet = workbook.add_worksheet()
+        sheet.write_row("B2", ["ward", "x"])
+        sheet.write_column("C3", [1, 2, 3])
+        sheet.merge_range("B3:B4", "east")
+    assert contents(read_table(path)) == {"ward": ["east", "east", None], "x": [1, 2, 3]}
+
+
+def test_a_stray_cell_in_the_far_corner_is_refused(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as workbook:
+        sheet = workbook.add_worksheet()
+        sheet.write("A1", "x")
+        sheet.write("XFD1048576", "x")
+    with pytest.raises(InvalidData, match="stray cell"):
+        read_table(path)
 
 
 def test_text_in_a_workbook_is_not_taken_for_a_stored_number(tmp_path):

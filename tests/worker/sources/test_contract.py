@@ -1,7 +1,9 @@
 """What every kind of source promises."""
 
+import asyncio
 import datetime
 import os
+from contextlib import closing
 
 import distributed
 import numpy as np
@@ -146,11 +148,22 @@ def test_row_groups_are_measured(path, size):
     assert largest_row_group(path) == size
 
 
+def test_dask_workers_of_another_release_are_refused(scheduler, path, monkeypatch):
+    monkeypatch.setattr(cluster, "release", lambda: "0.0")
+    frame().write_parquet(path)
+    catalogue = Catalogue.from_specs([str(path)], dask=scheduler)
+    with closing(catalogue), pytest.raises(SiteUnavailable, match="Install the same"):
+        catalogue.open("data")
+
+
 def test_a_cluster_without_workers_or_scheduler_gives_a_message(path, monkeypatch):
     monkeypatch.setattr(cluster, "WAIT_SECONDS", 0.5)
     frame().write_parquet(path)
     with local_cluster(0) as idle:
         catalogue = Catalogue.from_specs([str(path)], dask=idle.scheduler_address)
+        with pytest.raises(SiteUnavailable, match="Dask"):
+            catalogue.open("data")
+        idle.scheduler.handlers["ncores"] = lambda workers: asyncio.Event().wait()  # It stops answering.
         with pytest.raises(SiteUnavailable, match="Dask"):
             catalogue.open("data")
     with pytest.raises(SiteUnavailable, match="Dask"):

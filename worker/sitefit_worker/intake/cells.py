@@ -41,7 +41,10 @@ def _grammar(point: str, thousands: str) -> re.Pattern[str]:
 
 
 _GRAMMARS = frozendict({".": _grammar(".", ","), ",": _grammar(",", ".")})
-_PLAIN = re.compile(r"[+-]?\d*+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
+# Not the whole numbers that a float would round: they may be codes.
+_PLAIN = re.compile(r"(?!-?(?:9\d{15}|\d{17,})$)[+-]?\d*+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
+_ERROR = re.compile(r"#[A-Z/0_]+[!?]|Err:\d{3}")
+_ACCOUNTANTS_MINUS = re.compile(r"\(\d[\d.,]*\)|\d[\d.,]*-")
 _DATE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?(?!\d)|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?(?!\d)|\d\d?:\d\d(?!\d)"
     r"|\d\d?[-. ]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-., ]*\d\d"
@@ -91,6 +94,15 @@ def is_plain(cell: str) -> bool:
 
 def is_date(cell: str) -> bool:
     return _DATE.match(cell) is not None
+
+
+def is_error(cell: str) -> bool:
+    """Whether a cell is what a spreadsheet shows for a formula that failed, such as #REF!."""
+    return _ERROR.fullmatch(cell) is not None
+
+
+def has_accountants_minus(cell: str) -> bool:
+    return _ACCOUNTANTS_MINUS.fullmatch(cell) is not None
 
 
 def is_amount(cell: str) -> bool:

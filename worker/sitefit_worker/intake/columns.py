@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sitefit_shared.errors import InvalidData
 from sitefit_shared.model.table import Column, Numbers, Table, Unreadable
-from sitefit_worker.intake import cells, limits
+from sitefit_worker.intake import cells, codes, limits
 from sitefit_worker.intake.reading import ColumnReading, Doubt, Loaded, Locate, Reading, by_row
 from sitefit_worker.intake.spellings import Declared, Notation, Spellings, interpret, unreadable
 
@@ -20,6 +20,15 @@ def tidy_names(names: Sequence[str]) -> list[str]:
     """Trim names, and call a column that has none by its position."""
     limits.check_columns(len(names))
     return [cells.tidy(name) or f"column_{position}" for position, name in enumerate(names, 1)]
+
+
+def spelled(value: object) -> str:
+    """A value as a level's name. Whole numbers have no ".0"."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def outgrows_floats(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.Int64 | pl.UInt64 | pl.Int128 | pl.UInt128 | pl.Decimal)
 
 
 def is_numeric(dtype: pl.DataType) -> bool:
@@ -35,14 +44,16 @@ def declared_as(dtype: pl.DataType) -> Declared | None:
 
 
 def floats(series: pl.Series) -> NDArray[np.float64]:
-    if series.dtype.is_decimal():
+    if (dtype := series.dtype) == pl.Float64:
+        return series.to_numpy()
+    if dtype.is_decimal():
         # Parsing rounds correctly; dividing the scaled integer would not.
         series = series.cast(pl.String)
-    return (series if series.dtype == pl.Float64 else series.cast(pl.Float64)).to_numpy()
+    return series.cast(pl.Float64).to_numpy()
 
 
-def from_numbers(name: str, values: NDArray[np.float64]) -> Read:
-    return Numbers(values), ColumnReading(name, "numbers", int(np.count_nonzero(np.isnan(values))))
+def from_numbers(name: str, column: Numbers) -> Read:
+    return column, ColumnReading(name, "numbers", int(np.count_nonzero(np.isnan(column.values))))
 
 
 def from_text(
@@ -55,11 +66,16 @@ def from_text(
 
 
 def from_series(name: str, series: pl.Series) -> Read:
-    if is_numeric(series.dtype):
-        return from_numbers(name, floats(series))
-    if declared := declared_as(series.dtype):
+    if is_numeric(dtype := series.dtype):
+        values = floats(series)
+        if not outgrows_floats(dtype) or not (np.abs(values) >= codes.LONG).any():
+            return from_numbers(name, Numbers(values))
+        if not (coding := codes.of_integers(name, series.to_frame().lazy())).too_long:
+            return from_numbers(name, codes.Numerals.known(values, coding))
+        return from_text(name, series.cast(pl.String), by_row, Notation())
+    if declared := declared_as(dtype):
         return from_text(name, series.cast(pl.String), by_row, Notation(), declared)
-    return refused(name, f"has the type {series.dtype.base_type()}. Store it as numbers or as text.")
+    return refused(name, f"has the type {dtype.base_type()}. Store it as numbers or as text.")
 
 
 def refused(name: str, problem: str) -> Read:

@@ -1,29 +1,14 @@
-"""Choose the reader for a dataset, and turn whatever goes wrong into a message that holds no row's value."""
-
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import polars as pl
+"""Choose the reader for a dataset."""
 
 from sitefit_shared.errors import InvalidData
-from sitefit_worker.intake.origin import FORMATS, Database, File, Origin
+from sitefit_worker.intake.guarded import reading_from
+from sitefit_worker.intake.origin import FORMATS, Database, Origin
 from sitefit_worker.intake.reading import Loaded
 lazy from sitefit_worker.intake.delimited import load_delimited
 lazy from sitefit_worker.intake.excel import load_excel
 lazy from sitefit_worker.intake.labelled import load_labelled
 lazy from sitefit_worker.intake.parquet import load_parquet
 lazy from sitefit_worker.intake.postgres import load_postgres
-
-_DAMAGE = (
-    OSError,
-    EOFError,
-    zlib.error,
-    zipfile.BadZipFile,
-    pl.exceptions.PolarsError,
-    pl.exceptions.PanicException,
-)
 
 
 def load(origin: Origin, memory_limit: int | None = None) -> Loaded:
@@ -33,7 +18,7 @@ def load(origin: Origin, memory_limit: int | None = None) -> Loaded:
         if origin.path.is_dir():
             raise InvalidData("It is a folder. Name a file in it.")
         if origin.format == "delimited text":
-            return load_delimited(origin.path, memory_limit)
+            return load_delimited(origin, memory_limit)
         if origin.format is None:
             raise InvalidData(f"Its name must end in one of {', '.join(FORMATS)}.")
         if origin.path.suffix.lower() == ".gz":
@@ -53,24 +38,3 @@ def _load_database(database: Database, memory_limit: int | None) -> Loaded:
     except InvalidData as error:
         problem = error.detail
     raise InvalidData(f"Cannot read {database.label}. {problem}")
-
-
-@contextmanager
-def reading_from(file: File) -> Iterator[None]:
-    """Name the file in any failure, and refuse what was read if the file changed meanwhile."""
-    before = file.stamp()
-    problem = None
-    try:
-        yield
-    except InvalidData as error:
-        problem = error.detail
-    except MemoryError:
-        problem = "It does not fit in memory. Convert it to Parquet and set --memory-limit."
-    except _DAMAGE as error:
-        # A library's own words may quote a cell.
-        strerror = getattr(error, "strerror", None)
-        problem = f"{strerror}." if strerror else "It is damaged or only partly written. Export it again."
-    if file.stamp() != before:
-        problem = "It changed while it was being read. Try again once it is complete."
-    if problem:
-        raise InvalidData(f"Cannot read {file.label}. {problem}")

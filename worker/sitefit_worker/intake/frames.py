@@ -1,14 +1,14 @@
 """Read data frames and mappings that are already in memory."""
 
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from sitefit_shared.errors import InvalidData
-from sitefit_worker.intake import columns
+from sitefit_worker.intake import codes, columns
 from sitefit_worker.intake.reading import Loaded
 
 
@@ -50,7 +50,7 @@ def _series(name: str, values: Any) -> pl.Series:
         raise InvalidData(f"Column '{name}' must be a list or an array with one value for each row.")
     if isinstance(values, np.ndarray) and values.dtype.kind in "fiub":
         # A copy, since a snapshot must not change when the caller's array does.
-        return pl.Series(values.astype(np.float64))
+        return pl.Series(values.astype(values.dtype.name if values.dtype.kind in "iu" else np.float64))
     if isinstance(values, np.ndarray) and values.dtype.kind in "Mm":
         return pl.Series(values.astype(f"{values.dtype.kind}8[us]"))
     return _from_objects(list(values), factor=False)
@@ -59,13 +59,10 @@ def _series(name: str, values: Any) -> pl.Series:
 def _from_objects(values: Any, factor: bool) -> pl.Series:
     kinds = set(map(type, values)) - {type(None)}
     if not factor and all(issubclass(kind, (Real, np.bool_)) for kind in kinds):
-        return pl.Series(np.array(values, np.float64))
+        numbers = np.array(values, np.float64)
+        if not all(issubclass(kind, Integral) for kind in kinds) or not (np.abs(numbers) >= codes.LONG).any():
+            return pl.Series(numbers)
     if any(issubclass(kind, (list, tuple, dict, set, bytes, np.ndarray)) for kind in kinds):
         return pl.Series([None] * len(values), dtype=pl.Object)
-    text = pl.Series([None if value is None else spelled(value) for value in values], dtype=pl.String)
+    text = pl.Series([None if value is None else columns.spelled(value) for value in values], dtype=pl.String)
     return text.cast(pl.Categorical) if factor else text
-
-
-def spelled(value: object) -> str:
-    """A value as a level's name. Whole numbers have no ".0"."""
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,7 +1,8 @@
 """Read the files of Stata, SPSS and SAS."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,10 @@ import polars as pl
 import pyreadstat
 
 from sitefit_shared.errors import InvalidData
-from sitefit_shared.model.table import spelling_key
+from sitefit_shared.model.table import Text, spelling_key
 from sitefit_worker.intake import cells, columns, limits
-from sitefit_worker.intake.frames import spelled
-from sitefit_worker.intake.reading import Loaded
+from sitefit_worker.intake.columns import spelled
+from sitefit_worker.intake.reading import Doubt, Loaded
 
 _READERS: frozendict[str, Callable[..., Any]] = frozendict(
     {
@@ -24,6 +25,12 @@ _READERS: frozendict[str, Callable[..., Any]] = frozendict(
     }
 )
 _XPORT_RECORD_BYTES = 80
+_NO_ANSWER = re.compile(
+    r"refus|missing|unknown|n.t know|not (know|appl|ask|ans|stat|meas|record|avail)|no (ans|resp|data)|inappl"
+    r"|^(n/?a|dk|iap)$",
+    re.IGNORECASE,
+)
+_SENTINEL = re.compile(r"9+[6-9]?|8{2,}|7{2,}")
 
 
 def load_labelled(path: Path, format: str, memory_limit: int | None) -> Loaded:
@@ -64,11 +71,7 @@ def _column(name: str, series: pl.Series, labels: Mapping[object, str]) -> colum
     if not labelled:
         return columns.from_series(name, series)
     if len(labelled) < len(values):
-        # Often these are codes such as 99 for "refused". Only the steward can tell.
-        listed = ", ".join(f"{spelled(value)} ({labels[value]})" for value in labelled[:10])
-        column, reading = columns.from_series(name, series)
-        note = f"Only some values have labels, so all are kept as stored. These count as data: {listed}."
-        return column, replace(reading, notes=(*reading.notes, note))
+        return _partly_labelled(name, series, values, labels)
     uses = Counter(spelling_key(labels[value]) for value in values)
     levels = [
         f"{labels[value]} ({spelled(value)})"
@@ -79,3 +82,34 @@ def _column(name: str, series: pl.Series, labels: Mapping[object, str]) -> colum
     factor = series.replace_strict(values, levels, default=None, return_dtype=pl.String)
     column, reading = columns.from_series(name, factor.cast(pl.Categorical))
     return column, replace(reading, notes=(*reading.notes, "Read by its value labels."))
+
+
+def _partly_labelled(
+    name: str, series: pl.Series, values: Sequence[Any], labels: Mapping[object, str]
+) -> columns.Read:
+    """Labels on the ends of a scale change nothing, but 99 for "refused" must not pass for an age."""
+    if not series.dtype.is_numeric():
+        return columns.from_series(name, series)
+    plain = [value for value in values if value not in labels]
+    suspects = [
+        f"{spelled(value)} ({labels[value]})"
+        for value in values
+        if value in labels
+        and (
+            _NO_ANSWER.search(labels[value])
+            or (value < 0 <= plain[0] and -value not in labels)
+            or (value > plain[-1] + 1 and _SENTINEL.fullmatch(spelled(value)))
+        )
+    ]
+    if not suspects:
+        return columns.from_series(name, series)
+    message = (
+        f"Column '{name}' holds numbers, but also labelled codes that seem to mean no answer. Declare them "
+        f"missing in the file, remove their labels if they are data, or write C({name}) for a factor."
+    )
+    written = series.replace_strict(values, list(map(spelled, values)), default=None, return_dtype=pl.String)
+    column, reading = columns.from_series(name, written.cast(pl.Categorical))
+    assert isinstance(column, Text)
+    return replace(column, doubt=message), replace(
+        reading, doubt=Doubt(name, message, value=", ".join(suspects))
+    )

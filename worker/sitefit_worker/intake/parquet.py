@@ -28,6 +28,10 @@ def read(
         yield from frame.select(pl.nth(group)).slice(start, rows).collect()
 
 
+def column(path: Path, position: int) -> pl.LazyFrame:
+    return _scan(path).select(pl.nth(position))
+
+
 def load_parquet(path: Path) -> Loaded:
     rows, schema = shape(path)
     names = columns.tidy_names(schema.names())

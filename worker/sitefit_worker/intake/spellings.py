@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sitefit_shared.model.table import Column, Numbers, Text, Unreadable
-from sitefit_worker.intake import cells
+from sitefit_worker.intake import cells, codes
 from sitefit_worker.intake.reading import ColumnReading, Doubt, Locate
 
 type Declared = Literal["text", "factor", "dates"]
@@ -26,8 +26,12 @@ _FEW_AMOUNTS = 10  # Up to this many values such as "10 mg" are a factor's level
 def distinct(series: pl.Series) -> tuple[list[str], NDArray[np.int32]]:
     """A text series' spellings in order of appearance, and each row's position among them (−1 if null)."""
     values = series.unique(maintain_order=True).drop_nulls()
-    codes = series.cast(pl.Enum(values)).to_physical().cast(pl.Int32).fill_null(-1)
-    return values.to_list(), codes.to_numpy()
+    return values.to_list(), positions_in(pl.Enum(values), series)
+
+
+def positions_in(spellings: pl.Enum, series: pl.Series) -> NDArray[np.int32]:
+    positions = series.cast(spellings).to_physical().cast(pl.Int32)
+    return (positions.fill_null(-1) if positions.has_nulls() else positions).to_numpy()
 
 
 class Spellings:
@@ -41,16 +45,16 @@ class Spellings:
 
     def add(self, series: pl.Series) -> NDArray[np.int32]:
         """Take in the next rows, and return their positions among all the spellings so far."""
-        values, codes = distinct(series)
+        values, own = distinct(series)
         known = len(self.positions)
         positions = np.array([self.positions.setdefault(v, len(self.positions)) for v in values], np.int32)
-        # Codes count up in order of appearance, so each one's first row is where their running maximum rises.
-        first_rows = np.searchsorted(np.maximum.accumulate(codes), np.flatnonzero(positions >= known))
+        # They count up in order of appearance, so each one's first row is where their running maximum rises.
+        first_rows = np.searchsorted(np.maximum.accumulate(own), np.flatnonzero(positions >= known))
         self.first_rows = np.append(self.first_rows, self.rows + first_rows)
         self.counts = np.append(self.counts, np.zeros(len(first_rows), np.int64))
-        self.counts[positions] += np.bincount(codes + 1, minlength=len(values) + 1)[1:]
-        self.rows += len(codes)
-        return np.append(positions, np.int32(-1))[codes]
+        self.counts[positions] += np.bincount(own + 1, minlength=len(values) + 1)[1:]
+        self.rows += len(own)
+        return np.append(positions, np.int32(-1)).take(own) if known else own
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +67,9 @@ class Meaning:
     def column(self, positions: NDArray[np.int32]) -> Column:
         match self.key:
             case Numbers(values):
-                return Numbers(values[positions])
-            case Text(codes):
-                return replace(self.key, codes=codes[positions])
+                return replace(self.key, values=values.take(positions))
+            case Text(levels):
+                return replace(self.key, codes=levels.take(positions))
         return self.key
 
 
@@ -114,7 +118,12 @@ class _Interpreter:
             problem = "has a mark that could set off either decimals or thousands"
             way_out = "Save it without thousands separators, comma-separated and with decimal points."
             return unreadable(self._doubt(position, problem, way_out))
-        return Meaning(Numbers(key), ColumnReading(self.name, "numbers", self._missing(~np.isnan(key))))
+        coding = codes.of_text(self.name, pl.Series(self.cells, dtype=pl.String), mark or ".", self._place)
+        if coding.too_long:
+            way_out = f"Write C({self.name}) to use it as a factor, or store it in larger units."
+            return self._text(self._doubt(0, "holds codes that are too long to be numbers", way_out))
+        reading = ColumnReading(self.name, "numbers", self._missing(~np.isnan(key)))
+        return Meaning(codes.Numerals.known(key, coding), reading)
 
     def _ambiguous(self, separator: str | None) -> int | None:
         """The first cell like 1,234 or 1.234, in a column and a file that settle nothing."""
@@ -130,11 +139,18 @@ class _Interpreter:
 
     def _suspicion(self, words: list[int], numbers: NDArray[np.intp]) -> Doubt | None:
         """Why a column that has words may still not be a factor."""
-        counts = self.spellings.counts
+        counts, sample = self.spellings.counts, words[:200]
+        if errors := [position for position in sample if cells.is_error(self.cells[position])]:
+            return self._doubt(
+                errors[0], "holds a spreadsheet's error", "Mend the formula, or empty such cells."
+            )
+        if len(numbers) and all(cells.has_accountants_minus(self.cells[position]) for position in sample):
+            problem = "holds numbers in brackets or before a dash, which may or may not be negative"
+            way_out = f"Put any minus first, or write C({self.name}) to use it as a factor."
+            return self._doubt(words[0], problem, way_out)
         if counts[numbers].sum() >= counts[words].sum() or len(numbers) > max(len(words), 2):
             way_out = f"Correct or empty such cells, or write C({self.name}) to use it as a factor."
             return self._doubt(words[0], "holds numbers, but also text", way_out)
-        sample = words[:200]
         dates = [position for position in sample if cells.is_date(self.cells[position])]
         if 2 * len(dates) > len(sample):
             return self._dates(dates[0])
@@ -177,17 +193,20 @@ class _Interpreter:
                 level_of[position] = level
         levels = tuple(sorted(filter(None, dict.fromkeys(level_of))))
         code_of = {level: code for code, level in enumerate(levels)}
-        codes = np.array([*(code_of.get(level, -1) for level in level_of), -1], np.int32)
+        lookup = np.array([*(code_of.get(level, -1) for level in level_of), -1], np.int32)
         reading = ColumnReading(
-            self.name, "text", self._missing(codes >= 0), len(levels), doubt, tuple(notes[:20])
+            self.name, "text", self._missing(lookup >= 0), len(levels), doubt, tuple(notes[:20])
         )
-        return Meaning(Text(codes, levels, doubt.message if doubt else None), reading)
+        return Meaning(Text(lookup, levels, doubt.message if doubt else None), reading)
 
     def _missing(self, present: NDArray[np.bool_]) -> int:
         return self.spellings.rows - int(self.spellings.counts[present[:-1]].sum())
 
+    def _place(self, position: int) -> str:
+        return self.locate(int(self.spellings.first_rows[position]))
+
     def _doubt(self, position: int, problem: str, way_out: str) -> Doubt:
-        place = self.locate(int(self.spellings.first_rows[position]))
+        place = self._place(position)
         message = f"Column '{self.name}' {problem}, first at {place}. {way_out}"
         return Doubt(self.name, message, place, self.cells[position])
 

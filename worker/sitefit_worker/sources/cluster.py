@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import partial
 from uuid import uuid4
 
@@ -11,6 +12,8 @@ import distributed
 
 from sitefit_shared.errors import DataChanged, SiteUnavailable
 from sitefit_shared.model.table import Table
+from sitefit_shared.wire.messages import release
+from sitefit_worker.intake.guarded import require_unchanged
 from sitefit_worker.sources.parts import Parts
 
 WAIT_SECONDS = 10.0
@@ -33,17 +36,21 @@ class Cluster:
             # As a task of its own, the work crosses the network once, and not once for each part.
             work = client.submit(partial, partial(parts.apply, function), key=f"work-{uuid4().hex}")
             for start in parts.starts:
-                pending.append(client.submit(_call, work, start, pure=False))
+                pending.append(client.submit(_call, work, start, release(), pure=False))
                 if len(pending) > ahead:
                     yield _result(client, pending.popleft())
             while pending:
                 yield _result(client, pending.popleft())
-        except OSError, CancelledError, distributed.KilledWorker, distributed.client.ClosedClientError:
+        except distributed.KilledWorker:
+            raise SiteUnavailable(
+                "The site's Dask workers die while they read a part. Give them more memory."
+            ) from None
+        except OSError, CancelledError, distributed.client.ClosedClientError:
             raise SiteUnavailable(
                 "The site's Dask cluster cannot be reached, or has no workers. Start it and try again."
             ) from None
         except DataChanged:
-            parts.check()
+            require_unchanged(parts.file, parts.stamp)
             raise SiteUnavailable(
                 f"A Dask worker does not see {parts.file.label}. Mount it at the same path everywhere."
             ) from None
@@ -51,7 +58,7 @@ class Cluster:
             pending.clear()
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, suppress(TimeoutError):
             if self._client is not None:
                 self._client.close()
 
@@ -65,9 +72,11 @@ class Cluster:
 
 
 def _threads(client: distributed.Client) -> int:
-    if not (threads := client.nthreads()):
+    # The client's own time-out covers only connecting, and not a scheduler that has stopped answering.
+    ask = partial(client.nthreads, callback_timeout=WAIT_SECONDS)
+    if not (threads := ask()):
         client.wait_for_workers(1, timeout=WAIT_SECONDS)
-        threads = client.nthreads()
+        threads = ask()
     return sum(threads.values())
 
 
@@ -81,5 +90,10 @@ def _result[T](client: distributed.Client, future: distributed.Future[T]) -> T:
     return future.result()
 
 
-def _call[T](work: Callable[[int], T], start: int) -> T:
+def _call[T](work: Callable[[int], T], start: int, wanted: str) -> T:
+    # Functions travel by name, so another release would run its own code under that name.
+    if release() != wanted:
+        raise SiteUnavailable(
+            f"A Dask worker has Sitefit {release()}, and the site {wanted}. Install the same."
+        )
     return work(start)

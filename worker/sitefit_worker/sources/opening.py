@@ -3,7 +3,8 @@
 from sitefit_shared.model.table import Numbers, Table, Text
 from sitefit_worker.intake import limits, parquet
 from sitefit_worker.intake.columns import from_numbers
-from sitefit_worker.intake.formats import load, reading_from
+from sitefit_worker.intake.formats import load
+from sitefit_worker.intake.guarded import reading_from
 from sitefit_worker.intake.origin import File, Origin
 from sitefit_worker.intake.reading import ColumnReading, Doubt, Reading
 from sitefit_worker.source import Source
@@ -39,8 +40,8 @@ def describe(table: Table) -> Reading:
     readings = []
     for name, column in table.columns.items():
         match column:
-            case Numbers(values):
-                readings.append(from_numbers(name, values)[1])
+            case Numbers():
+                readings.append(from_numbers(name, column)[1])
             case Text(codes, levels, message):
                 doubt = Doubt(name, message) if message else None
                 readings.append(ColumnReading(name, "text", int((codes < 0).sum()), len(levels), doubt))

@@ -1,19 +1,17 @@
 """Read any run of a Parquet file's rows exactly as a read of the whole file would give them."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 from numpy.typing import NDArray
 
-from sitefit_shared.errors import DataChanged, InvalidData
 from sitefit_shared.model.table import Column, Numbers, Table
 from sitefit_worker.intake import columns, parquet
-from sitefit_worker.intake.formats import reading_from
+from sitefit_worker.intake.guarded import rereading
 from sitefit_worker.intake.origin import File, Stamp
-from sitefit_worker.intake.spellings import Meaning
+from sitefit_worker.intake.spellings import Meaning, positions_in
 from sitefit_worker.sources.scratch import Scratch
 
 _TOLERATED_REREADS = 12
@@ -35,9 +33,7 @@ class Field:
         """Numbers, or positions among the spellings."""
         if self.spellings is None:
             return columns.floats(series)
-        return (
-            series.cast(pl.String).cast(self.spellings).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        )
+        return positions_in(self.spellings, series.cast(pl.String))
 
     def column(self, values: NDArray[Any]) -> Column:
         return self.meaning.column(values) if self.meaning else Numbers(values)
@@ -63,7 +59,7 @@ class Parts:
         return range(0, max(self.rows, 1), part_rows(self.cells, len(self.fields)))
 
     def apply[T](self, function: Callable[[Table, int], T], start: int) -> T:
-        with self._unchanged():
+        with rereading(self.file, self.stamp):
             part = self._read(start, min(self.starts.step, self.rows - start))
         return function(part, start)
 
@@ -72,7 +68,7 @@ class Parts:
         if self.row_group <= _TOLERATED_REREADS * self.starts.step:
             return self
         copy, step = Scratch(), 2 * self.cells
-        with self._unchanged():
+        with rereading(self.file, self.stamp):
             for name, field in self.fields.items():
                 if not field.unlisted:
                     starts = range(0, self.rows, step)
@@ -97,25 +93,6 @@ class Parts:
                 columns.from_series(name, series)[0] if field.unlisted else field.column(field.values(series))
             )
         return Table(part, rows)
-
-    @contextmanager
-    def _unchanged(self) -> Iterator[None]:
-        self.check()
-        try:
-            with reading_from(self.file):
-                yield
-        finally:
-            self.check()
-
-    def check(self) -> None:
-        try:
-            unchanged = self.file.stamp().matches(self.stamp)
-        except InvalidData:
-            unchanged = False
-        if not unchanged:
-            raise DataChanged(
-                f"{self.file.label} was changed or removed during the job. Submit the job again."
-            )
 
 
 def part_rows(cells: int, width: int) -> int:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -10,9 +11,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sitefit_shared.model.table import Numbers, Table, Unreadable
-from sitefit_worker.intake import columns, parquet
-from sitefit_worker.intake.formats import reading_from
-from sitefit_worker.intake.origin import File
+from sitefit_worker.intake import codes, columns, parquet
+from sitefit_worker.intake.guarded import reading_from, rereading
+from sitefit_worker.intake.origin import File, Stamp
 from sitefit_worker.intake.reading import Loaded, Reading, by_row
 from sitefit_worker.intake.spellings import Notation, Spellings, interpret
 from sitefit_worker.sources import keys
@@ -97,7 +98,9 @@ def _survey(file: File, memory_limit: int) -> tuple[Parts, Loaded]:
     fields, reads = {}, []
     for position, (name, dtype) in enumerate(zip(names, schema.values(), strict=True)):
         declared = columns.declared_as(dtype)
-        if declared is None:
+        if columns.outgrows_floats(dtype):
+            read, field = columns.from_numbers(name, _integers(file, stamp, name, position)), Field(position)
+        elif declared is None:
             read, field = columns.from_series(name, pl.Series(dtype=dtype)), Field(position)
         elif spellings := _spellings(file, position, rows, part_rows(cells, 1), max(room, _FEW_SPELLINGS)):
             room -= len(spellings.positions)
@@ -116,6 +119,15 @@ def _survey(file: File, memory_limit: int) -> tuple[Parts, Loaded]:
     return Parts(file, stamp, rows, largest_row_group(file.path), fields, cells), columns.assemble(
         "Parquet", rows, reads
     )
+
+
+def _integers(file: File, stamp: Stamp, name: str, position: int) -> codes.Numerals:
+    @cache
+    def coding() -> codes.Coding:
+        with rereading(file, stamp):
+            return codes.of_integers(name, parquet.column(file.path, position))
+
+    return codes.Numerals(np.empty(0), lambda others: coding())
 
 
 def _spellings(file: File, position: int, rows: int, step: int, room: int) -> Spellings | None:
