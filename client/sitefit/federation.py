@@ -25,6 +25,9 @@ def _job(formula: str, fields: JobFields) -> dict[str, Any]:
 
 
 class Federation(ABC):
+    keeps_jobs = False
+    """Whether a job's id outlives this process."""
+
     def fit(self, formula: str, *, progress: bool | None = None, **fields: Unpack[JobFields]) -> FitResult:
         """Fit a model and wait for it. Ctrl-C cancels the job."""
         with Progress(progress) as line:

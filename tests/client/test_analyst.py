@@ -148,7 +148,7 @@ def test_failures_are_raised_as_what_they_are(remote, cluster, files):
 
 def test_a_job_is_waited_for_through_an_outage_but_a_stranger_is_not_trusted(remote, monkeypatch):
     real, stand_ins = (
-        remote._http.request,
+        remote._api.http.request,
         [None, httpx2.ConnectError("away"), httpx2.Response(502, text="Bad")],
     )
 
@@ -158,7 +158,7 @@ def test_a_job_is_waited_for_through_an_outage_but_a_stranger_is_not_trusted(rem
         return stand_in or real(*arguments, **options)
 
     monkeypatch.setattr("sitefit.remote.POLL_SECONDS", 0)
-    monkeypatch.setattr(remote._http, "request", request)
+    monkeypatch.setattr(remote._api.http, "request", request)
     assert remote.fit(FORMULA, family="binomial").result.fit["aic"] == pytest.approx(TRUTH.aic)
     assert not stand_ins
     stand_ins.append(httpx2.Response(200, json={"hello": 1}))
@@ -318,3 +318,26 @@ def test_jobs_and_datasets_are_listed(cluster, remote):
 def test_an_admin_hears_the_coordinators_own_complaint(cluster):
     with pytest.raises(InvalidJob, match=r"^token"):
         Admin(cluster.url, cluster.token).enrol("north", cluster.url, "wrong")
+
+
+def test_a_report_is_refused_before_the_fit_if_it_would_be_lost_or_become_data(files, tmp_path):
+    with pytest.raises(InvalidSetting, match="no folder"):
+        invoke("fit", "level ~ age", "--report", tmp_path / "absent" / "out.html", "--data", *files)
+    for data in (files[0].parent, f"visits={files[0]}"):
+        with pytest.raises(InvalidJob, match="would overwrite"):
+            invoke("fit", "level ~ age", "--report", files[0], "--data", data)
+
+
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(monkeypatch):
+    monkeypatch.setenv("https_proxy", "gopher://ann:secret@127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(InvalidSetting, match="HTTPS_PROXY") as raised:
+        sitefit.connect("https://127.0.0.1:1", "token")
+    assert "secret" not in raised.value.detail
+
+
+def test_a_redirect_is_reported_and_not_followed(remote, monkeypatch):
+    moved = httpx2.MockTransport(lambda _: httpx2.Response(308, headers={"location": "https://127.0.0.1:1"}))
+    monkeypatch.setattr(remote._api.http, "_transport", moved)
+    with pytest.raises(InvalidSetting, match="redirects to https"):
+        remote.datasets()

@@ -14,14 +14,18 @@ import typer
 from sitefit.cli.groups import app
 from sitefit_shared.errors import SitefitError
 
-EXIT_CODES = frozendict(invalid_job=2, invalid_setting=2, policy_refusal=3, site_unavailable=4)
+EXIT_CODES = frozendict(
+    invalid_job=2, invalid_setting=2, no_coordinator=2, policy_refusal=3, site_unavailable=4
+)
 """Any other failure gives 1."""
 
 
 def command() -> Any:
     for module in pkgutil.iter_modules(__path__, f"{__name__}."):
         importlib.import_module(module.name)
-    return _with_variables(typer.main.get_command(app))
+    root: Any = typer.main.get_command(app)
+    root.commands = dict(sorted(root.commands.items()))
+    return _with_variables(root)
 
 
 def _with_variables(root: Any) -> Any:

@@ -2,81 +2,71 @@
 
 import csv
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from sitefit.cli.groups import app
-from sitefit.cli.reaching import (
-    AsJson,
-    Authority,
-    BySite,
-    Sites,
-    TakesLists,
-    Token,
-    Url,
-    Where,
-    check_report,
-    export,
-    given,
-    reach,
-    show,
-)
+from sitefit.cli.reaching import AsJson, BySite, Coordinator, Rows, analyst_command, show
+from sitefit_shared.errors import InvalidJob, InvalidSetting
+lazy from sitefit.results import FitResult
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A finished job's id.")]
 
 
-@app.command()
+@analyst_command
 def predict(
-    context: typer.Context,
     job: JobId,
     rows: Annotated[Path, typer.Argument(help="A file of new rows. It stays on this machine.")],
-    url: Url = None,
-    token: Token = None,
-    ca: Authority = None,
+    coordinator: Coordinator,
     interval: Annotated[
         Literal["confidence", "prediction"], typer.Option(help="For the mean, or for a new row.")
     ] = "confidence",
     scale: Annotated[Literal["response", "link"], typer.Option(help="Of the estimates.")] = "response",
 ) -> None:
-    """Print a prediction and its interval for each new row, as CSV."""
-    with reach(context) as federation:
-        table = federation.result(job).predict(rows, interval=interval, scale=scale).by_column()
-        csv.writer(sys.stdout, lineterminator="\n").writerows(
-            [list(table), *zip(*table.values(), strict=True)]
-        )
+    """Print predictions and intervals for new rows, as CSV."""
+    with coordinator.connect() as sites:
+        table = sites.result(job).predict(rows, interval=interval, scale=scale).by_column()
+    csv.writer(sys.stdout, lineterminator="\n").writerows([list(table), *zip(*table.values(), strict=True)])
 
 
-@app.command(cls=TakesLists)
+@analyst_command
 def evaluate(
-    context: typer.Context,
-    job: JobId,
-    url: Url = None,
-    token: Token = None,
-    ca: Authority = None,
-    dataset: Annotated[str | None, typer.Option(help="By default, the job's own.")] = None,
-    sites: Sites = None,
-    where: Where = None,
-    by_site: BySite = False,
-    as_json: AsJson = False,
+    job: JobId, coordinator: Coordinator, rows: Rows, by_site: BySite = False, as_json: AsJson = False
 ) -> None:
-    """Score a model on rows that the sites hold."""
-    with reach(context) as federation:
-        scope = given(dataset=dataset, sites=sites, where=where)
-        show(federation.result(job).evaluate(by_site=by_site, **scope), as_json)
+    """Score a model at the sites, by default on its own rows."""
+    with coordinator.connect() as sites:
+        show(sites.result(job).evaluate(by_site=by_site, **rows.given()), as_json)
 
 
-@app.command()
+@analyst_command
 def report(
-    context: typer.Context,
     job: JobId,
     file: Annotated[Path, typer.Argument(help="Where to write it: a name that ends in .html or .csv.")],
-    url: Url = None,
-    token: Token = None,
-    ca: Authority = None,
+    coordinator: Coordinator,
 ) -> None:
     """Write a job's result as one self-contained file."""
     check_report(file)
-    with reach(context) as federation:
-        export(federation.result(job), file)
+    with coordinator.connect() as sites:
+        export(sites.result(job), file)
+
+
+def check_report(path: Path, inputs: Sequence[str | Path] = ()) -> None:
+    """Before the fit, which may be long. An input may be a folder, whose files are datasets."""
+    if path.suffix.lower() not in (".html", ".htm", ".csv"):
+        raise InvalidSetting(f"A report is HTML or CSV. Give {path} a name that ends in .html or .csv.")
+    if not path.parent.is_dir():
+        raise InvalidSetting(f"There is no folder '{path.parent}' to write the report in.")
+    read = {
+        Path(spelled).resolve() for each in inputs for spelled in (each, str(each).partition("=")[2] or each)
+    }
+    if path.resolve() in read or (path.suffix.lower() == ".csv" and path.parent.resolve() in read):
+        raise InvalidJob(f"--report would overwrite or join the inputs, as {path}. Give another name.")
+
+
+def export(fitted: FitResult, path: Path) -> None:
+    if path.suffix.lower() == ".csv":
+        fitted.to_csv(path)
+    else:
+        fitted.to_html(path)

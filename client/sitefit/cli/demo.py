@@ -7,8 +7,7 @@ lazy from tempfile import TemporaryDirectory
 
 import typer
 
-from sitefit.cli.groups import app
-from sitefit.cli.reaching import explained
+from sitefit.cli.reaching import analyst_command
 lazy from sitefit.cluster import local_cluster
 lazy from sitefit.example import write_clinics
 lazy from sitefit.remote import connect
@@ -16,15 +15,14 @@ lazy from sitefit.remote import connect
 FORMULA = "readmitted ~ age + bmi + smoker + treated + ward"
 
 
-@app.command()
+@analyst_command
 def demo(
     serve: Annotated[bool, typer.Option("--serve", help="Keep the services up until Ctrl-C.")] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The coordinator's; 0 picks a free one.")] = 0,
 ) -> None:
-    """Start a coordinator and three sites on generated data, and fit a model across them."""
+    """Start three sites on generated data, and fit a model."""
     print("Starting a coordinator and three clinics, each with its own generated rows …", file=sys.stderr)
     with (
-        explained(),
         TemporaryDirectory(prefix="sitefit-demo-") as folder,
         local_cluster(write_clinics(Path(folder)), port=port) as cluster,
         connect(cluster.url, cluster.token) as coordinator,
@@ -43,7 +41,7 @@ def demo(
         cluster.wait()
 
 
-@app.command()
+@analyst_command
 def example(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:
-    """Write the three generated CSV files that the demo and the tutorial use."""
+    """Write the three CSV files of the demo and the tutorial."""
     print(*write_clinics(folder), sep="\n")

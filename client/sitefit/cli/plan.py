@@ -4,13 +4,12 @@ from typing import Annotated
 
 import typer
 
-from sitefit.cli.groups import app
-from sitefit.cli.reaching import AsJson, given, show
+from sitefit.cli.reaching import AsJson, analyst_command, given, show
 lazy from sitefit_coordinator import planner
 lazy from sitefit_coordinator.analysis.asking import validated
 
 
-@app.command()
+@analyst_command
 def plan(
     rows: Annotated[int, typer.Option(help="N, over all sites.")],
     columns: Annotated[int, typer.Option(help="p, the intercept included.")],
@@ -24,6 +23,6 @@ def plan(
     at: Annotated[int | None, typer.Option(metavar="SITES", help="Give errors and costs at so many.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the most sites over which least squares can be averaged, and each method's cost."""
+    """Find how many sites averaging can bear, and the costs."""
     fields = given(rows=rows, columns=columns, bound=bound, variance=variance, trace=trace, sites=at)
     show(planner.plan(validated(planner.Planning, fields)), as_json)

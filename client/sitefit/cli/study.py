@@ -6,14 +6,13 @@ lazy import os
 
 import typer
 
-from sitefit.cli.groups import app
-from sitefit.cli.reaching import explained
+from sitefit.cli.reaching import analyst_command
 from sitefit.studies import STUDIES
 lazy from sitefit.studies.running import Settings, run_study
 lazy from sitefit_coordinator.analysis.sheets import as_text
 
 
-@app.command()
+@analyst_command
 def study(
     name: Annotated[str, typer.Argument(help=f"One of {', '.join(STUDIES)}.")],
     quick: Annotated[bool, typer.Option("--quick", help="A few repeats, in under a minute.")] = False,
@@ -40,10 +39,9 @@ def study(
         Path | None, typer.Option(help="Where tables and plots go; by default study-NAME.")
     ] = None,
 ) -> None:
-    """Run one of the papers' experiments, and write its tables and plots."""
+    """Rerun a paper's experiment, and write tables and plots."""
     workers = workers or (1 if quick else os.process_cpu_count() or 1)
-    with explained():
-        report = run_study(
-            name, Settings(quick, seed, repeats, workers, data, outcome), out or Path(f"study-{name}")
-        )
+    report = run_study(
+        name, Settings(quick, seed, repeats, workers, data, outcome), out or Path(f"study-{name}")
+    )
     print(as_text(report.sheets()))
