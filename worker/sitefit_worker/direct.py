@@ -1,17 +1,15 @@
 """The worker's own routes for its local estimate, gradient and Hessian. They pass the same policy."""
 
 import uuid
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
-import msgspec
 import numpy as np
-from fastapi import APIRouter, Request, Response
-from fastapi.routing import APIRoute
+from fastapi import APIRouter, Request
 from msgspec.structs import replace
 from pydantic import BaseModel, Field, FiniteFloat
 
-from sitefit_service.messages import MEDIA_TYPE
 from sitefit_shared.arrays import Array
 from sitefit_shared.errors import InvalidData, InvalidJob, suggestion
 from sitefit_shared.model.design import Design
@@ -24,37 +22,12 @@ from sitefit_shared.solve.fit import fit
 from sitefit_shared.solve.freezing import freeze
 from sitefit_shared.solve.objective import Summed, Wanted
 from sitefit_shared.solve.search import effective_rows_refusal
-from sitefit_shared.wire.codec import decode
 from sitefit_shared.wire.messages import Context
+from sitefit_worker.either_encoding import EitherEncoding
 from sitefit_worker.model import LocalModel
 from sitefit_worker.site import Site
 
-
-class _EitherEncoding(APIRoute):
-    """A MessagePack body is read as the JSON that it stands for, and answered in kind."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle_json = super().get_route_handler()
-
-        async def handle(request: Request) -> Response:
-            if request.headers.get("content-type") != MEDIA_TYPE:
-                return await handle_json(request)
-            try:
-                body = msgspec.json.encode(decode(await request.body(), dict))
-            except TypeError:
-                raise InvalidJob("The body must hold only what JSON could.") from None
-
-            async def receive() -> dict[str, Any]:
-                return {"type": "http.request", "body": body}
-
-            scope = {**request.scope, "headers": [(b"content-type", b"application/json")]}
-            response = await handle_json(Request(scope, receive))
-            return Response(msgspec.msgpack.encode(msgspec.json.decode(response.body)), media_type=MEDIA_TYPE)
-
-        return handle
-
-
-router = APIRouter(prefix="/v1", tags=["this site alone"], route_class=_EitherEncoding)
+router = APIRouter(prefix="/v1", tags=["this site alone"], route_class=EitherEncoding)
 
 
 class Question(BaseModel, frozen=True, extra="forbid"):
@@ -120,26 +93,16 @@ def estimate(question: Question, request: Request) -> LocalEstimate:
 @router.post("/gradient")
 def gradient(question: QuestionAtPoint, request: Request) -> LocalGradient:
     """The mean loss and its gradient at the given coefficients."""
-    return _ask(
-        request,
-        question,
-        "derivatives",
-        lambda model, loss: LocalGradient(**_derive(question, model, loss, 1)),
-    )
+    return LocalGradient(**_ask(request, question, "derivatives", partial(_derive, question, 1)))
 
 
 @router.post("/hessian")
 def hessian(question: QuestionAtPoint, request: Request) -> LocalHessian:
     """The same, with the Hessian."""
-    return _ask(
-        request,
-        question,
-        "derivatives",
-        lambda model, loss: LocalHessian(**_derive(question, model, loss, 2)),
-    )
+    return LocalHessian(**_ask(request, question, "derivatives", partial(_derive, question, 2)))
 
 
-def _derive(question: QuestionAtPoint, model: LocalModel, loss: Loss, order: int) -> dict[str, Any]:
+def _derive(question: QuestionAtPoint, order: int, model: LocalModel, loss: Loss) -> dict[str, Any]:
     names = list(model.design.names)
     point = np.zeros(len(names)) if question.coefficients is None else np.array(question.coefficients)
     if point.size != len(names):

@@ -129,3 +129,16 @@ def test_a_site_joins_one_fold_whole_if_a_fold_would_isolate_a_row(rows, apart, 
     )
     fold, _ = model.chosen(Part("fold", 5, 0, 3))
     assert (fold is not None) == splits
+
+
+def test_a_large_subgroup_is_checked_on_its_own_rows():
+    random, inside = np.random.default_rng(0), np.arange(80_000) % 2
+    x, y = random.normal(size=(2, 80_000))
+    tied, faint = np.where(inside, 0.5, x), np.where(inside, 1e-9 * x, x)
+    tied[3] = faint[3] = 1
+    frame = pd.DataFrame({"y": y, "x": x, "tied": tied, "faint": faint, "inside": inside})
+    sites = network({"site": frame}, "default")
+    assert run(sites, "y ~ x if inside == 1").n == 40_000
+    for name, words in (("tied", "tied sets too few"), ("faint", "faint is dominated")):
+        with pytest.raises(PolicyRefusal, match=words):
+            run(sites, f"y ~ x + {name} if inside == 1")

@@ -1,6 +1,7 @@
 """The rows that a selection uses, with the counts of its levels."""
 
 import hashlib
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,13 +67,14 @@ class Cohort:
 
     def loaded(self, expressions: Sequence[Expression | None]) -> Profile | None:
         """The profile made when the snapshot was loaded, if that holds them all. None stands for ones."""
-        names = [self.naming.own.get(each) if isinstance(each, str) else each for each in expressions]
-        if self.used is not None or SITE in expressions or not self.snapshot.gapless >= {*names} - {None}:
+        own, gapless = self.naming.own, self.snapshot.gapless
+        names = [
+            each if each is None else own.get(each, "") if isinstance(each, str) else ""
+            for each in expressions
+        ]
+        if self.used is not None or not all(name is None or name in gapless for name in names):
             return None
-        positions, whole = self.snapshot.profiles
-        return whole.take(
-            np.array([positions[name] if isinstance(name, str) else -1 for name in names], np.intp)
-        )
+        return self.snapshot.profile(names)
 
     def where(self, condition: Expression) -> Bits:
         """A bit for each of the snapshot's rows: whether it is in use and meets a condition."""
@@ -145,7 +147,7 @@ def gather(snapshot: Snapshot, selection: Selection, site: str) -> Cohort:
     flags = np.concatenate(used)
     rows = int(np.count_nonzero(flags))
     levels = {
-        label(expression): Tally(expression, kind, sum(tallies, Counter()))
+        label(expression): Tally(expression, kind, reduce(operator.add, tallies))
         for (expression, kind), *tallies in zip(kinds.items(), *counts, strict=True)
     }
     bits = None if rows == flags.size else np.packbits(flags)
@@ -186,12 +188,22 @@ def _sift_part(
     counts = []
     for factor in factors:
         text = functions.categories(factor, part)
-        tally = np.bincount(text.codes[used] + 1, minlength=1)
+        tally = np.bincount((text.codes if used.all() else text.codes.compress(used)) + 1, minlength=1)
         if tally[0]:
             raise InvalidValues(f"{label(factor)} is not a number on some rows. Check its arithmetic.")
         # Past the limit, one level more than it is enough for the refusal.
         present = np.flatnonzero(tally)[: limits.LEVELS + 1]
-        counts.append(Counter({text.levels[code - 1]: int(tally[code]) for code in present}))
+        counts.append(
+            Counter(
+                dict(
+                    zip(
+                        (text.levels[code - 1] for code in present.tolist()),
+                        tally[present].tolist(),
+                        strict=True,
+                    )
+                )
+            )
+        )
     dropped = int(np.count_nonzero(wanted) - np.count_nonzero(used))
     return used, dropped, int(np.count_nonzero(complete)), counts, _profile_part(conditions, part, complete)
 
@@ -203,12 +215,14 @@ def _missing(name: str, part: Table) -> Flags:
 
 def _profile_part(expressions: Sequence[Expression], part: Table, used: Flags | None) -> Profile:
     """One expression at a time, so that a long formula never holds many columns at once."""
-    profiles = [profile.of_columns([])]
+    profiles = []
     for expression in expressions:
         values = functions.numbers(expression, part)
-        values = values if used is None else values[used]
-        profiles.append(profile.of_columns([np.where(np.isnan(values), 0, values)]))
-    return Profile(*map(np.concatenate, zip(*profiles, strict=True))) if expressions else profiles[0]
+        values = values if used is None or used.all() else values.compress(used)
+        profiles.append(profile.of_matrix(values[None]))
+        if np.isnan(profiles[-1].low[0]):
+            profiles[-1] = profile.of_matrix(np.where(np.isnan(values), 0, values)[None])
+    return profile.joined(profiles)
 
 
 def _meets(condition: Expression, part: Table, used: Flags | None) -> Flags:

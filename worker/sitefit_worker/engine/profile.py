@@ -64,13 +64,19 @@ def _count(flags: Flags) -> Array:
     return np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1, dtype=np.float64)
 
 
+def joined(profiles: Sequence[Profile]) -> Profile:
+    """Of their columns side by side."""
+    if len(profiles) == 1:
+        return profiles[0]
+    return (
+        Profile(*map(np.concatenate, zip(*profiles, strict=True))) if profiles else Profile(*np.empty((6, 0)))
+    )
+
+
 def of_columns(columns: Sequence[Array]) -> Profile:
-    if not columns:
-        return of_matrix(np.empty((0, 0)))
     step = max(1, _NUMBERS_AT_ONCE // max(columns[0].size, 1))
     stacks = (columns[start : start + step] for start in range(0, len(columns), step))
-    profiles = [of_matrix(np.array(stack) if len(stack) > 1 else stack[0][None]) for stack in stacks]
-    return profiles[0] if len(profiles) == 1 else Profile(*map(np.concatenate, zip(*profiles, strict=True)))
+    return joined([of_matrix(np.array(stack) if len(stack) > 1 else stack[0][None]) for stack in stacks])
 
 
 def of_block(block: Block) -> Profile:

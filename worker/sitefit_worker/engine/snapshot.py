@@ -10,7 +10,7 @@ from sitefit_shared.arrays import Flags
 from sitefit_shared.model.expression import SITE, Call, Expression, columns_in
 from sitefit_shared.model.functions import numbers
 from sitefit_shared.model.table import Column, Numbers, Table, Text
-from sitefit_worker.engine import profile
+from sitefit_worker.engine.profile import Profile, of_columns
 from sitefit_worker.source import Source
 
 
@@ -24,18 +24,24 @@ class Snapshot:
         self.schema = Table({name: source.schema.columns[name] for name in offered}, 0)
 
     @cached_property
-    def profiles(self) -> tuple[Mapping[str, int], profile.Profile]:
-        """Each numeric column's position in one profile of all rows. A column of ones comes last."""
+    def _profiles(self) -> tuple[Mapping[str | None, int], Profile]:
         names = [name for name, column in self.schema.columns.items() if isinstance(column, Numbers)]
-        whole = reduce(profile.Profile.merge, self.source.map(partial(_profile_part, names), names))
-        return {name: position for position, name in enumerate(names)}, whole
+        whole = reduce(Profile.merge, self.source.map(partial(_profile_part, names), names))
+        return {name: position for position, name in enumerate([*names, None])}, whole
 
     @cached_property
     def gapless(self) -> frozenset[str]:
-        """Columns known to have no missing value."""
-        positions, whole = self.profiles
+        """The numeric columns that have no missing value."""
+        positions, whole = self._profiles
         missing = np.isnan(whole.low).tolist()
-        return frozenset(name for name, position in positions.items() if not missing[position])
+        return frozenset(
+            name for name, position in positions.items() if name is not None and not missing[position]
+        )
+
+    def profile(self, names: Sequence[str | None]) -> Profile:
+        """Of numeric columns, on all rows. None stands for a column of ones."""
+        positions, whole = self._profiles
+        return whole.take(np.array([positions[name] for name in names], np.intp))
 
     def naming(self, names: Iterable[str], site: str) -> Naming:
         own = {name: self.schema.resolve(name) for name in names if name != SITE}
@@ -77,8 +83,8 @@ class Naming:
         return Table(columns, part.rows)
 
 
-def _profile_part(names: Sequence[str], part: Table, start: int) -> profile.Profile:
-    return profile.of_columns([*(numbers(name, part) for name in names), np.ones(part.rows)])
+def _profile_part(names: Sequence[str], part: Table, start: int) -> Profile:
+    return of_columns([*(numbers(name, part) for name in names), np.ones(part.rows)])
 
 
 def _renamed[T](function: Callable[[Table, int], T], naming: Naming, part: Table, start: int) -> T:

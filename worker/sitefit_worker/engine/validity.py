@@ -18,6 +18,8 @@ from sitefit_worker.engine.frame import Chunk, Pass
 from sitefit_worker.engine.profile import Profile
 from sitefit_worker.engine.rows import Rows
 
+_GLANCE = 4096
+
 
 def column_profile(rows: Rows, columns: Indices | None = None, chosen: Flags | None = None) -> Profile | None:
     return rows.run(Pass(_profile_block, Profile.merge, View(columns)), chosen)
@@ -45,22 +47,44 @@ def _profile_outcome(chunk: Chunk) -> Profile:
 
 
 def design_profile(rows: Rows) -> Profile:
-    """Plain columns of a whole snapshot were profiled when it was loaded. The rest take a pass."""
+    """Plain columns of a whole snapshot were profiled when it was loaded. Most others take a pass."""
     cohort, design = rows.cohort, rows.recipe.design
     plain: list[str | None] = [None] * design.width
     known = np.arange(design.width) < design.intercept
     for term in design.layout:
-        if len(term.variables) == 1 and isinstance(name := design.variables[term.variables[0]], str):
-            plain[term.start], known[term.start] = name, True
-    whole, unknown = cohort.loaded(plain), np.flatnonzero(~known)
-    if whole is None:
-        found = column_profile(rows)
-        assert found is not None
-        return found
-    if unknown.size:
-        for field, values in zip(whole, column_profile(rows, unknown) or (), strict=True):
+        name = design.variables[term.variables[0]] if len(term.variables) == 1 else None
+        if isinstance(name, str) and cohort.naming.own[name] in cohort.snapshot.gapless:
+            plain[term.start], known[term.start] = cohort.naming.own[name], True
+    whole = cohort.snapshot.profile(plain)
+    if cohort.used is not None:
+        known &= _unremarkable(rows, whole, known)
+        if design.intercept and known.any():
+            known[0], whole.at_low[0], whole.at_high[0], whole.total[0] = True, *[rows.count] * 3
+    if not known.all():
+        unknown = np.flatnonzero(~known)
+        for field, values in zip(
+            whole, column_profile(rows, unknown if known.any() else None) or (), strict=True
+        ):
             field[unknown] = values
     return whole
+
+
+def _unremarkable(rows: Rows, whole: Profile, plain: Flags) -> Flags:
+    """The columns whose profile on all rows can stand for that on a large cohort. Scales `whole` to it.
+
+    In them, thousands of the cohort's rows differ from any extreme, and together dwarf the largest value.
+    """
+    found = np.zeros(plain.size, bool)
+    columns = np.flatnonzero(plain & (4 * whole.commonest < rows.count))
+    # For a site that streams, a glance costs as much as a pass.
+    if rows.count >= 8 * _GLANCE and columns.size and rows.cohort.snapshot.source.resident is not None:
+        chosen = np.zeros(rows.count, bool)
+        chosen[:: rows.count // _GLANCE] = True
+        glance = column_profile(rows, columns, chosen)
+        assert glance is not None
+        found[columns] = (4 * glance.commonest < _GLANCE) & (20 * whole.largest[columns] < glance.total)
+        whole.total[columns] = glance.total * (rows.count / np.count_nonzero(chosen))
+    return found
 
 
 def require_valid(rows: Rows, family: Family | None, columns: Profile, outcome: Profile) -> None:

@@ -72,7 +72,7 @@ def approve(state: State, model: str, *, withdraw: bool = False) -> Standing:
     found = found._replace(refused_by=None, reviewed=not withdraw, exempt=exempt)
     with state.writing() as connection:
         connection.execute("REPLACE INTO models VALUES (?,?,?,?,?,?,?)", found)
-    _record(state, withdraw, f"model {model}{', exempt from the rules' * exempt}: {found.purpose}")
+        _record(state, withdraw, f"model {model}{', exempt from the rules' * exempt}: {found.purpose}")
     return found
 
 
@@ -101,7 +101,7 @@ def waive(state: State, dataset: str | None, rule: str, column: str, *, withdraw
     )
     with state.writing() as connection:
         connection.execute(f"{statement} (?, ?, ?)", (dataset, rule, spelling_key(column)))
-    _record(state, withdraw, f"waiver of the rule '{rule}' for '{column}' of '{dataset}'")
+        _record(state, withdraw, f"waiver of the rule '{rule}' for '{column}' of '{dataset}'")
     return dataset
 
 
@@ -116,4 +116,5 @@ def all_waivers(state: State) -> list[tuple[str, str, str]]:
 
 
 def _record(state: State, withdraw: bool, detail: str) -> None:
+    """Within the transaction that makes the change, so that none goes unlogged."""
     audit.record(state, "steward", "", "", "approve", "withdrawn" if withdraw else "approved", detail)

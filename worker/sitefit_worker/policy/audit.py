@@ -38,8 +38,9 @@ class Entry(NamedTuple):
 def record(
     state: State, caller: str, analyst: str, job: str, operation: str, outcome: Outcome, detail: str
 ) -> None:
-    # One statement is one transaction. If another process took the entry's number, chain onto its entry.
-    with state.writing() if outcome in ("approved", "withdrawn") else state.connected() as connection:
+    """The entry outlives a killed process. It outlives a power cut from the next durable write on."""
+    # If another process took the entry's number, chain onto its entry.
+    with state.connected() as connection:
         while True:
             number, previous = state.audit_head
             entry = Entry(

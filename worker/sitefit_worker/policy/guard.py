@@ -19,8 +19,8 @@ from sitefit_worker.engine.profile import Profile
 from sitefit_worker.engine.rows import Rows
 from sitefit_worker.engine.snapshot import Snapshot
 from sitefit_worker.policy import approvals, audit
-from sitefit_worker.policy.cuts import Cuts, find_cuts, parts_of
-from sitefit_worker.policy.releases import Releases
+from sitefit_worker.policy.difference.cuts import Cuts, find_cuts, parts_of
+from sitefit_worker.policy.difference.releases import Releases
 from sitefit_worker.policy.rules import Breach, Inspector
 from sitefit_worker.policy.settings import Policy, Rules
 from sitefit_worker.policy.state import State

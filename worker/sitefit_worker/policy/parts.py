@@ -37,10 +37,12 @@ def may_split(rules: Rules, rows: Rows, whole: Profile, pieces: Sequence[Flags],
 
 
 def hides_rows(rules: Rules, rows: Rows, whole: Profile, pieces: Sequence[Flags]) -> bool:
-    """Whether no row has most of the leverage within its piece. This matters where a piece's sums leave."""
+    """Whether no row has nearly all the leverage within its piece. This matters where a piece's sums leave."""
     design, fewest = rows.recipe.design, min(int(np.count_nonzero(piece)) for piece in pieces)
     every = fewest < _MANY_ROWS and design.width <= rules.widest(fewest)
     columns = np.arange(design.width) if every else np.flatnonzero(made_columns(design))
+    # In a dozen rows, chance alone often gives one a leverage of 0.9, and nobody knows which row that is.
+    most = 1 - (1 - rules.dominance) / 10
     return columns.size <= rules.widest(fewest) and not any(
-        isolating_term(rows, whole, columns, rules.dominance, piece) for piece in pieces
+        isolating_term(rows, whole, columns, most, piece) for piece in pieces
     )

@@ -72,7 +72,8 @@ class Inspector:
         self._check_leverage(rows, columns, moments)
 
     def check_expressions(self, parts: Sequence[Expression], profile: Profile, rows: int) -> None:
-        self._check(profile, rows, lambda j: label(parts[j]), lambda j: columns_in(parts[j]))
+        if parts:
+            self._check(profile, rows, lambda j: label(parts[j]), lambda j: columns_in(parts[j]))
 
     def _check(
         self, profile: Profile, rows: int, name: Callable[[int], str], read: Callable[[int], list[str]]

@@ -6,8 +6,8 @@ from sitefit_shared.arrays import Indices
 from sitefit_shared.model.expression import Expression
 from sitefit_worker.engine.cohort import Bits
 from sitefit_worker.engine.snapshot import Snapshot
-from sitefit_worker.policy.cells import Cells, Words, cells_of, crossed, values_of, words
-from sitefit_worker.policy.cuts import Celled
+from sitefit_worker.policy.difference.cells import Cells, Words, cells_of, crossed, values_of, words
+from sitefit_worker.policy.difference.cuts import Celled
 
 
 class Placed:

@@ -67,7 +67,6 @@ def find_cuts(
     design: Design, cohort: Cohort, columns: Profile, numeric: Sequence[Expression], found: Profile
 ) -> Cuts:
     """`columns` profiles the design's columns, and `found` the `numeric` parts of its expressions."""
-
     own = cohort.naming.in_own_names
     pairs = zip(numeric, found.two_valued(cohort.rows), found.high.tolist(), strict=True)
     highs = {part: high for part, is_two_valued, high in pairs if is_two_valued}

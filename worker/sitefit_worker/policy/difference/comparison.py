@@ -1,6 +1,6 @@
 """Whether a job's cuts, beside those of one or two earlier jobs, would single out a few rows.
 
-Whole sets are compared with all earlier ones together (see `memory`). Levels are far more numerous, and
+Whole sets are compared with all earlier ones together (see `span`). Levels are far more numerous, and
 would soon span every row of a small site, so they are compared only in the ways that a few jobs allow.
 Within a level, rows that differ only by missing values or by having arrived since are let through: no
 analyst chooses them, and refusing them would stop many ordinary pairs of models on real data.
@@ -10,8 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial, reduce
-from itertools import compress, product
-from operator import xor
+from itertools import compress
 
 import numpy as np
 
@@ -21,10 +20,10 @@ from sitefit_shared.model import functions
 from sitefit_shared.model.expression import Expression, call, label
 from sitefit_shared.model.table import Table
 from sitefit_worker.engine.cohort import Cohort
-from sitefit_worker.policy.cells import Words, apart, size, values_of, words
-from sitefit_worker.policy.cuts import Celled, Cut, Kink, Knots, Levels, Steps, read_by
-from sitefit_worker.policy.memory import Sets, Within
-from sitefit_worker.policy.placed import Placed
+from sitefit_worker.policy.difference.cells import Words, apart, size, values_of, words
+from sitefit_worker.policy.difference.cuts import Celled, Cut, Kink, Knots, Levels, Steps, read_by
+from sitefit_worker.policy.difference.memory import Sets, Within
+from sitefit_worker.policy.difference.placed import Placed
 
 
 class Comparison:
@@ -75,10 +74,8 @@ class Comparison:
                         if isinstance(other, Levels | Kink):
                             yield cut, partial(self._near_cells, cut, other, rows)
                 case Steps(inner):
-                    kin = [
-                        call("floor", each.inner) for each in self._kin(cut, rows) if isinstance(each, Steps)
-                    ]
-                    for expression in (inner, *kin):
+                    kin = [each.inner for each in self._kin(cut, rows)]
+                    for expression in (inner, *(call("floor", each) for each in kin)):
                         yield cut, partial(self._near_values, call("floor", inner), expression)
                 case Knots():
                     yield cut, partial(self._crowded_knots, cut, rows)
@@ -86,14 +83,20 @@ class Comparison:
     def _are_few(self, counts: Indices | int) -> Flags:
         return np.asarray((counts > 0) & (counts < self._few))
 
-    def _kin(self, cut: Cut, rows: bytes) -> list[Cut]:
-        return [each for each in self._by_set.get(rows, ()) if read_by(each) == read_by(cut)]
+    def _kin[T: Cut](self, cut: T, rows: bytes) -> list[T]:
+        """The earlier cuts of its kind, on the same rows and columns."""
+        earlier = self._by_set.get(rows, ())
+        return [each for each in earlier if isinstance(each, type(cut)) and read_by(each) == read_by(cut)]
 
     def _stack(self, sets: Iterable[bytes]) -> Words:
         return np.array([*map(self._placed.own, sets)])
 
     def _filter(self, rows: bytes) -> Expression | None:
         return self._new[rows] if rows in self._new else self._old[rows]
+
+    def _chosen_otherwise(self, sets: Iterable[bytes], rows: bytes) -> list[bytes]:
+        condition = self._filter(rows)
+        return [each for each in sets if condition is None or self._filter(each) != condition]
 
     def _chosen(self, rows: bytes) -> Words:
         """The rows that meet a set's filter now, whether or not they have the values that its job needed."""
@@ -107,12 +110,7 @@ class Comparison:
 
     def _inside(self, sets: Sets, rows: bytes) -> list[bytes]:
         """Those of `sets` that have another filter than `rows`, and but for a few rows are a part of it."""
-        condition = self._filter(rows)
-        if not (
-            others := [
-                each for each, chosen_by in sets.items() if chosen_by is None or chosen_by != condition
-            ]
-        ):
+        if not (others := self._chosen_otherwise(sets, rows)):
             return []
         whole, own = self._placed.own(rows), self._stack(others)
         shared = size(own & whole)
@@ -128,9 +126,8 @@ class Comparison:
             return np.minimum(counts, sizes - counts).sum(axis=1) + size(sets & ~whole)
 
         sizes = self._placed.sizes(self._snapshot, levels, rows)
-        for each in compress(
-            sets, self._are_few(distances(self._stack(sets), self._placed.own(rows), sizes))
-        ):
+        near = self._are_few(distances(self._stack(sets), self._placed.own(rows), sizes))
+        for each in compress(sets, near):
             whole = self._chosen(rows)
             if distances(self._chosen(each)[None], whole, cells.counts(whole[None])):
                 return True
@@ -138,12 +135,7 @@ class Comparison:
 
     def _splits_a_level(self, levels: Celled, rows: bytes) -> bool:
         """Whether the same cells under another filter, or under two that nearly add up, differ by a few."""
-        condition = self._filter(rows)
-        if not (
-            earlier := [
-                each for each in self._by_cut[levels] if condition is None or self._filter(each) != condition
-            ]
-        ):
+        if not (earlier := self._chosen_otherwise(self._by_cut[levels], rows)):
             return False
         own, old = self._placed.own(rows), self._stack(earlier)
         groups, sizes, shared = [[rows, each] for each in earlier], size(old), size(old & own)
@@ -153,11 +145,11 @@ class Comparison:
             near = 4 * size(old ^ known) < np.minimum(sizes, size(known))
             groups += [[rows, earlier[first], second] for second in compress(earlier, near)]
         cells = self._placed.cells(self._snapshot, levels.factors)
-        differences = np.array([reduce(xor, map(self._placed.own, group)) for group in groups])
+        differences: Words = np.array([np.bitwise_xor.reduce(self._stack(group)) for group in groups])
         few = self._are_few(cells.counts(differences))
         for number in np.flatnonzero(few.any(axis=1)):
-            chosen: Words = differences[number] & reduce(xor, map(self._chosen, groups[number]))
-            if cells.counts(chosen[None])[0, few[number]].any():
+            chosen: Words = np.bitwise_xor.reduce([*map(self._chosen, groups[number])])
+            if cells.counts(differences[number : number + 1] & chosen)[0, few[number]].any():
                 return True
         return False
 
@@ -166,10 +158,11 @@ class Comparison:
         return bool(self._are_few(self._placed.sizes(self._snapshot, kink, rows)).any())
 
     def _near_cells(self, a: Celled, b: Celled, rows: bytes) -> bool:
-        first, second = (self._placed.sizes(self._snapshot, each, rows) for each in (a, b))
-        if first.size * second.size < 100 and not any(
-            abs(i - j) < self._few for i, j in product(first.tolist(), second.tolist())
-        ):
+        first, second = sorted(
+            (self._placed.sizes(self._snapshot, each, rows).tolist() for each in (a, b)), key=len
+        )
+        near = {count + step for count in first if count for step in range(1 - self._few, self._few)}
+        if near.isdisjoint(second):
             return False
         one, other = (self._placed.cells(self._snapshot, each.factors) for each in (a, b))
         return bool(self._are_few(apart(one, other, self._placed.own(rows))).any())
@@ -179,7 +172,7 @@ class Comparison:
 
     def _crowded_knots(self, new: Knots, rows: bytes) -> bool:
         """A B-spline of degree d lies between d + 2 knots, whichever jobs those came from."""
-        kin = [each for each in self._kin(new, rows) if isinstance(each, Knots) and each.inner == new.inner]
+        kin = [each for each in self._kin(new, rows) if each.inner == new.inner]
         knots, span = np.unique([*each.knots for each in (new, *kin)]), new.degree + 1
         if not kin or knots.size <= span:
             return False

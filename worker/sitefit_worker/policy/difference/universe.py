@@ -26,12 +26,13 @@ _PIECE = 1 << 20
 # The most varied columns come first, in narrow bands, so that recoding many categories spoils only the last.
 _BANDS = (slice(0, 1), slice(1, 2), slice(2, 4), slice(4, 16))
 _MARKED = np.dtype([("place", "<u4"), ("marks", "<u4", len(_BANDS))])
+_MULTIPLIERS = np.uint64(0x9E3779B97F4A7C15) ** np.arange(1, 1 + len(_BANDS), dtype=np.uint64)
 _CANDIDATES = 64
 _GLANCE = 4096
 
 
 class Universe:
-    """Not safe between threads: the guard holds a lock around it."""
+    """Not safe between threads."""
 
     def __init__(self, state: State, dataset: str) -> None:
         self._state, self._dataset = state, dataset
@@ -73,16 +74,14 @@ class Universe:
             return rows[:0], rows[:0]
         with self._state.connected() as connection:
             query = "SELECT marks FROM row_marks WHERE dataset = ? ORDER BY piece"
-            last = np.frombuffer(
-                b"".join(each for (each,) in connection.execute(query, (self._dataset,))), _MARKED
-            )
+            pieces = [piece for (piece,) in connection.execute(query, (self._dataset,))]
+        last = np.frombuffer(b"".join(pieces), _MARKED)
         gone = last[~np.isin(last["place"], places)]
         if gone.size < together:
             return rows[:0], rows[:0]
         whole = [number for number, band in enumerate(bands) if band and _has_all(source.schema, band)]
-        now = np.concatenate(list(_marks(source, [band * (n in whole) for n, band in enumerate(bands)])))[
-            rows
-        ]
+        readable = [band if number in whole else [] for number, band in enumerate(bands)]
+        now = np.concatenate(list(_marks(source, readable)))[rows]
         for kept in (list(each) for size in range(len(whole), 0, -1) for each in combinations(whole, size)):
             found = _find(_joined(now[:, kept]), _joined(gone["marks"][:, kept]))
             matched = found >= 0
@@ -167,9 +166,7 @@ def _mark_part(bands: Bands, part: Table, start: int) -> NDArray[np.uint32]:
 
 
 def _joined(marks: NDArray[np.uint32]) -> Keys:
-    return marks.astype(np.uint64) @ np.uint64(0x9E3779B97F4A7C15) ** np.arange(
-        1, 1 + marks.shape[1], dtype=np.uint64
-    )
+    return marks.astype(np.uint64) @ _MULTIPLIERS[: marks.shape[1]]
 
 
 def _find(keys: Keys, among: Keys) -> Indices:

@@ -10,13 +10,14 @@ from sitefit_shared.model.expression import Expression, call
 from sitefit_worker.engine.cohort import Cohort
 from sitefit_worker.engine.snapshot import Snapshot
 from sitefit_worker.policy.approvals import REMOVED_ROWS
-from sitefit_worker.policy.cuts import Cuts, read_by
-from sitefit_worker.policy.differences import Comparison
-from sitefit_worker.policy.memory import RowMemory, Within, among, singles_out
-from sitefit_worker.policy.placed import Placed
+from sitefit_worker.policy.difference.comparison import Comparison
+from sitefit_worker.policy.difference.cuts import Cuts, read_by
+from sitefit_worker.policy.difference.memory import RowMemory, Within
+from sitefit_worker.policy.difference.placed import Placed
+from sitefit_worker.policy.difference.span import Span
+from sitefit_worker.policy.difference.universe import Universe
 from sitefit_worker.policy.rules import Breach, Inspector
 from sitefit_worker.policy.state import State
-from sitefit_worker.policy.universe import Universe
 from sitefit_worker.source import Source
 
 logger = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class Releases:
             if not new and not unseen:
                 return
             if inspector:
-                _check_sets(list(memory.sets), list(new), placed, inspector)
+                _check_sets(memory.span, list(new), placed, inspector)
                 earlier = _unwaived(memory.within, inspector)
                 comparison = Comparison(cohort, placed, memory.sets, new, earlier, inspector.rules.difference)
                 if cut := comparison.offender(_unwaived(unseen, inspector), {cut for cut, _ in within}):
@@ -73,10 +74,10 @@ class Releases:
                 memory.remember(new, unseen)
 
 
-def _check_sets(old: list[bytes], new: list[bytes], placed: Placed, inspector: Inspector) -> None:
-    if not singles_out(old, new, inspector.rules):
+def _check_sets(old: Span, new: list[bytes], placed: Placed, inspector: Inspector) -> None:
+    if not old.singles_out(new, inspector.rules):
         return
-    if singles_out(among(old, placed.row_set(None)), new, inspector.rules):
+    if old.among(placed.row_set(None)).singles_out(new, inspector.rules):
         raise Breach(
             "difference",
             "beside earlier jobs, its rows or its indicators would single out a few. Use the same "

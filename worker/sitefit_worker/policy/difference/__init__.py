@@ -1,0 +1,1 @@
+"""The rule `difference`. `releases` is its entrance."""
