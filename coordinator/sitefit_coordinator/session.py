@@ -9,7 +9,7 @@ from sitefit_coordinator.job import Job
 from sitefit_coordinator.rounds import Rounds, pack
 from sitefit_coordinator.sites import Sites
 from sitefit_coordinator.survey import all_columns, sites_to_ask, survey
-from sitefit_shared.errors import InvalidJob, PolicyRefusal, Unrecorded
+from sitefit_shared.errors import InvalidData, InvalidJob, PolicyRefusal, Unrecorded
 from sitefit_shared.model.design import Design
 from sitefit_shared.model.expression import SITE
 from sitefit_shared.model.families import family_named
@@ -125,8 +125,16 @@ def selection_of(job: Job, rounds: Rounds) -> tuple[Formula, Selection]:
 
 def open_session(job: Job, rounds: Rounds) -> Session:
     formula, selection = selection_of(job, rounds)
-    enlisted = enlist(rounds, selection, job.sites, job.require_masking, job.seed)
+    try:
+        enlisted = enlist(rounds, selection, job.sites, job.require_masking, job.seed)
+    except InvalidData as error:
+        if not (formula.has_dot and error.site):
+            raise
+        advice = "'.' stands for every column that any site has; leave one out with '. - name'."
+        raise InvalidData(f"{error.detail} {advice}", error.site) from None
     design, notes = freeze(
         formula, family_named(job.family), enlisted.with_rows, lambda design: enlisted.under(design).problem
     )
+    if job.cluster and len(enlisted.with_rows) > 1:
+        notes.append(f"Clusters lie within sites: one value of {job.cluster} at two sites is two clusters.")
     return Session(enlisted, enlisted.under(design, job.family), (*enlisted.notes, *notes))

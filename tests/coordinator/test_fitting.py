@@ -39,7 +39,7 @@ def test_a_job_with_no_meaning_is_refused_before_any_site_is_asked(fields, words
     ("change", "formula", "fields", "words"),
     [
         (lambda f: f.drop(columns="age"), "level ~ age", {}, "site2.*no column 'age'"),
-        (lambda f: f.drop(columns="age"), "level ~ .", {}, "site2.*no column 'age'"),
+        (lambda f: f.drop(columns="age"), "level ~ .", {}, "site2.*no column 'age'.*'. - name'"),
         (lambda f: f.assign(age=f.ward), "level ~ age", {}, "'age' holds text at site2"),
         (lambda f: f.assign(age=f.ward), "level ~ log(age)", {}, "site2.*'age' holds text"),
         (lambda f: f.assign(ward=f.smoke), "level ~ C(ward)", {}, "'ward' holds text.*numbers at site2"),

@@ -172,7 +172,8 @@ def _number(expression: Expression, table: Table) -> Any:
                 return np.float64({"true": "1", "false": "0"}.get(spelling_key(text), text))
             except ValueError:
                 raise InvalidData(
-                    f'"{text}" is text, which can only be compared with a text column.'
+                    f'"{text}" is text, which can only be compared with a text column. To make groups, '
+                    "number them, as in C(ifelse(age > 60, 2, 1))."
                 ) from None
         case Call("(" | "I", (inner,)):
             return _number(inner, table)

@@ -141,7 +141,7 @@ class _Freezer:
         basis = condition(lambda view: problem.ask(Moments(view)), problem.ask(Moments()), intercept=True)
         if basis.size < size:
             raise InvalidData(f"{asked.label} needs more distinct values than its degree. Lower the degree.")
-        weights = algebra.triangular_inverse(algebra.shifted_cholesky(basis.gram[:-1, :-1]))
+        weights = algebra.triangular_inverse(basis.factor)
         return with_weights((weights if basis.transform is None else basis.transform @ weights).T)
 
     def spline(self, asked: AsSpline) -> Spline:

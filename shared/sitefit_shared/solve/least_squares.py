@@ -1,4 +1,4 @@
-"""Ordinary least squares: from the Gram matrix alone where that keeps enough digits, else with one more step."""
+"""Least squares: from the Gram matrix alone where that keeps enough digits, else with a step more."""
 
 import numpy as np
 

@@ -43,7 +43,7 @@ def newton(
         assert factor is not None
         step = -_steered(factor, secants, here.gradient)
         gain = -float(here.gradient @ step) / 2
-        if watch:
+        if watch and not here.expected:
             watch(here, step, gain, previous)
         enough = tolerance(here.loss)
         arrived = gain <= enough and here.hessian is not None

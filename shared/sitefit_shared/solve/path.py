@@ -200,7 +200,7 @@ class _Folds:
         if setting.gram:
             solution = whole.move(setting.gram, charge)
             losses = [
-                held.at(trail.move(rest, charge).point, Wanted()).loss
+                held.at(trail.move(rest, charge, _ALONG_THE_WAY).point, Wanted()).loss
                 for trail, (rest, held) in zip(self.trails, self.grams, strict=True)
             ]
         else:

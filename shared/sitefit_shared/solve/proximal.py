@@ -40,7 +40,7 @@ def proximal_newton(
     """
     point = start.point if isinstance(start, Solution) else start
     if isinstance(objective, Quadratic):
-        target = _model_minimum(objective.at(point, Wanted()), charge, _MOST_REWEIGHTINGS)[0]
+        target = _model_minimum(objective.at(point, Wanted()), charge, _MOST_REWEIGHTINGS, 100 * tolerance)[0]
         last = objective.at(target, Wanted())
         return Solution(target, value := last.loss + charge.value(target), last, (value,))
     if not charge.l1_share and point.size > widest:
@@ -98,8 +98,13 @@ def _damped(here: Evaluation, value: float) -> Evaluation:
     return here._replace(hessian=here.hessian + least * np.eye(here.gradient.size))
 
 
-def _model_minimum(here: Evaluation, charge: Charge, reweightings: int) -> tuple[Array, float]:
-    """The minimum of the penalty plus the loss's quadratic model, and what it is predicted to gain."""
+def _model_minimum(
+    here: Evaluation, charge: Charge, reweightings: int, still: float = 1e-9
+) -> tuple[Array, float]:
+    """The minimum of the penalty plus the loss's quadratic model, and what it is predicted to gain.
+
+    Reweighting ends once it moves the coefficients by less than the share `still` of the largest.
+    """
     assert here.hessian is not None
     on = slice(None) if here.columns is None else here.columns
     local, origin = replace(charge, factors=charge.factors[on]), here.point[on]
@@ -107,7 +112,7 @@ def _model_minimum(here: Evaluation, charge: Charge, reweightings: int) -> tuple
     x = origin
     for _ in range(reweightings if charge.kind.opening else 1):
         x, before = weighted_lasso(here.hessian, cross, *local.bound(x), x), x
-        if np.abs(x - before).max(initial=0) <= 1e-9 * np.abs(x[local.factors > 0]).max(initial=0):
+        if np.abs(x - before).max(initial=0) <= still * np.abs(x[local.factors > 0]).max(initial=0):
             break
     step = x - origin
     gain = local.value(origin) - local.value(x) - step @ (here.gradient + here.hessian @ step / 2)

@@ -29,19 +29,23 @@ def starting(
     count = min(problem.rows // max(1000 * basis.size, 20_000), 64)
     if count >= 4 and problem.costly:
         with suppress(NotConverged, PolicyRefusal):
-            return _from_sample(objective, basis, null, count)
+            return _from_sample(objective, family, basis, null, count)
     if basis.size < 300 or problem.rows * problem.design.filled**2 < _DEAR_HESSIAN:
-        return _first_step(objective, basis, null, Wanted()), None
+        return _first_step(objective, family, basis, null, Wanted()), None
     mean, eta = basis.first.sums[-1:] / basis.first.weight, null_predictor(problem, loss, basis.first)
     curvature = family.terms(loss, mean, np.array([eta]), None, True).curvature[0]
     guess = np.sqrt(curvature / basis.first.weight) * basis.factor
-    return _first_step(objective, basis, null, Wanted(order=1)), guess
+    return _first_step(objective, family, basis, null, Wanted(order=1)), guess
 
 
-def _first_step(objective: Summed, basis: Basis, null: float, wanted: Wanted) -> Array | Evaluation:
+def _first_step(
+    objective: Summed, family: Exponential, basis: Basis, null: float, wanted: Wanted
+) -> Array | Evaluation:
     """Scoring's first step from the null model is least squares, so it needs no round of its own."""
     design, link, origin = objective.problem.design, LINKS[objective.loss.link], null * basis.constant()
-    if design.offset is not None or not design.intercept:
+    # With the identity link, or on normal outcomes, the loss need not be convex and that step may mislead.
+    convex = "identity" not in (objective.loss.link, family.canonical)
+    if design.offset is not None or not design.intercept or not convex:
         return origin
     eta = np.array(null)
     step = (basis.least_squares() - link.mean(eta) * basis.constant()) / link.slope(eta, link.mean(eta))
@@ -53,7 +57,9 @@ def _first_step(objective: Summed, basis: Basis, null: float, wanted: Wanted) ->
     return origin
 
 
-def _from_sample(objective: Summed, basis: Basis, null: float, count: int) -> tuple[Array, Array]:
+def _from_sample(
+    objective: Summed, family: Exponential, basis: Basis, null: float, count: int
+) -> tuple[Array, Array]:
     """The fit on one row in `count`, corrected by how that sample's least squares differs from the whole's.
 
     A row's slope is close to a multiple γ of its least-squares residual. So where the sample's gradient is
@@ -63,7 +69,7 @@ def _from_sample(objective: Summed, basis: Basis, null: float, count: int) -> tu
     view = structs.replace(basis.view, part=Part("sample", count, width=basis.size))
     sampled = replace(objective, view=view, extras=True, closing=None)
     noise = basis.size * count / problem.rows
-    start = _first_step(sampled, basis, null, Wanted())
+    start = _first_step(sampled, family, basis, null, Wanted())
     rough = newton(sampled, start, lambda value: noise * value, steps=12)
     sums = problem.ask(Moments(view, less_offset=objective.loss.link == "identity"))
     assert sums.gram is not None and rough.last.hessian is not None
