@@ -26,6 +26,7 @@ SHAPES = {
     "20,000 × 2,000": Shape(20_000, 2000, sites=3, signals=50),
     "500k × 10 and a factor of 500 levels": Shape(500_000, 10, levels=500),
     "400k × 30 on sites of 80%, 16%, 3% and 1%": Shape(400_000, 30, unequal=True),
+    "2M × 20 on 100 sites": Shape(2_000_000, 20, sites=100),
     "400k × 30, correlated and badly scaled": Shape(400_000, 30, skewed=True),
     "400k × 30, an outcome in 0.3% of rows": Shape(400_000, 30, baseline=-6.3),
 }

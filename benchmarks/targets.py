@@ -57,7 +57,7 @@ their folds, and smoothed ones by their bandwidths.
 - **Distance to the limit.** On all cores, one pass over these rows at memory speed takes
   {duration(one_pass)}, and their Gram matrix by BLAS {duration(gram)}. The linear fit, which needs one
   Gram matrix, takes {linear / gram:.1f} times that. The logistic fit takes {logistic / gram:.1f} times that:
-  it needs two, and about four passes for gradients."""
+  it needs two, three passes for gradients, and a fit on a sample."""
 
 
 def _limits(shape: Shape) -> tuple[float, float]:
