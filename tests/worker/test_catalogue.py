@@ -42,7 +42,7 @@ def test_bad_specs_stop_the_start(file, specs):
 def test_a_bad_file_fails_alone_until_it_is_mended(file, tmp_path, caplog):
     (tmp_path / "b.csv").write_text("x,y\n1,2\n3")
     catalogue = Catalogue.from_specs([str(tmp_path)])
-    catalogue.load()
+    Site("a", catalogue, PRESETS["open"]).holdings.load()
     assert "Line 3" in caplog.text and catalogue.open("a").rows == 1
     with pytest.raises(InvalidData, match="Line 3"):
         catalogue.open("b")
@@ -129,6 +129,5 @@ def test_tables_are_served_as_given():
     table = table_from_frame({"x": [1, None]})
     catalogue = Catalogue.from_tables({"a": table})
     assert catalogue.open("a", catalogue.open("a").fingerprint).resident is table
-    assert catalogue.reading("a").lines()[-1] == "  x: numbers, 1 missing"
     with pytest.raises(DataChanged):
         catalogue.open("a", "another")

@@ -1,4 +1,4 @@
-"""A site's datasets by name, each as its current snapshot and those that running jobs still hold."""
+"""A site's datasets by name: those that it was given, and the files in its folders."""
 
 import logging
 import re
@@ -7,16 +7,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
-from weakref import WeakValueDictionary
 
-from sitefit_shared.errors import DataChanged, InvalidData, InvalidSetting, SitefitError, suggestion
+from sitefit_shared.errors import DataChanged, InvalidData, InvalidSetting, suggestion
 from sitefit_shared.model.table import Table
 from sitefit_worker.intake.origin import File, Origin, origin_of
 from sitefit_worker.intake.reading import Reading
 from sitefit_worker.source import Source
-from sitefit_worker.sources.memory import MemorySource
+from sitefit_worker.sources.datasets import Given, Placement, Stored
 lazy from sitefit_worker.sources.cluster import Cluster
-lazy from sitefit_worker.sources.opening import describe, open_source
 
 logger = logging.getLogger(__name__)
 
@@ -24,127 +22,27 @@ _NAMED = re.compile(r"([\w][\w .-]*)=(.+)", re.DOTALL)
 _NOT_DATA = (".", "~$", "readme.")
 
 
-class _Placement:
-    """Where rows may be kept. The memory limit is shared by all datasets."""
-
-    def __init__(self, memory_limit: int | None = None, cluster: Cluster | None = None) -> None:
-        self.memory_limit, self.cluster = memory_limit, cluster
-        self.resident_bytes: dict[str, int] = {}
-
-    def open(self, name: str, origin: Origin) -> tuple[Source, Reading]:
-        taken = sum(self.resident_bytes.copy().values())
-        source, reading = open_source(origin, self.memory_limit, taken, self.cluster)
-        self.resident_bytes[name] = 8 * source.rows * len(reading.columns) if source.resident else 0
-        return source, reading
-
-
-class _Given:
-    """A dataset that was handed over as a table."""
-
-    def __init__(self, table: Table) -> None:
-        self._source = MemorySource(table)
-
-    def current(self) -> Source:
-        return self._source
-
-    def held(self, fingerprint: str) -> Source | None:
-        return None
-
-    def keep_with(self, source: Source, companion: object) -> None:
-        self._companion = companion
-
-    def reading(self) -> Reading:
-        return describe(self._source.resident)
-
-
-class _Stored:
-    """A dataset that is read from its origin, and again whenever that changes."""
-
-    def __init__(self, name: str, origin: Origin, placement: _Placement) -> None:
-        self._name, self.origin, self._placement = name, origin, placement
-        self._lock = threading.Lock()
-        self._stamp: object = None
-        self._outcome: tuple[Source, Reading] | str = ""
-        self._companions: list[object] = []
-        self._held: WeakValueDictionary[str, Source] = WeakValueDictionary()
-
-    def current(self) -> Source:
-        return self._refresh()[0]
-
-    def held(self, fingerprint: str) -> Source | None:
-        self.let_go_if_changed()
-        return self._held.get(fingerprint)
-
-    def keep_with(self, source: Source, companion: object) -> None:
-        # Without the lock, so as not to wait for a read. One that starts meanwhile drops this very list.
-        companions, outcome = self._companions, self._outcome
-        if not isinstance(outcome, str) and outcome[0] is source:
-            companions.append(companion)
-
-    def let_go_if_changed(self) -> None:
-        """Leave an outdated snapshot to the jobs that hold it. A read in progress has done so already."""
-        if self._lock.acquire(blocking=False):
-            try:
-                with suppress(InvalidData):
-                    if self.origin.stamp() == self._stamp:
-                        return
-                self._forget()
-            finally:
-                self._lock.release()
-
-    def _forget(self) -> None:
-        self._stamp, self._outcome, self._companions = None, "", []
-        self._placement.resident_bytes.pop(self._name, None)
-
-    def reading(self) -> Reading:
-        return self._refresh()[1]
-
-    def _refresh(self) -> tuple[Source, Reading]:
-        with self._lock:
-            stamp = self.origin.stamp()
-            if stamp != self._stamp:
-                # Let go of the old rows first: unless a job holds them, both need not fit in memory.
-                self._forget()
-                self._read(stamp)
-            if isinstance(self._outcome, str):
-                raise InvalidData(self._outcome)
-            return self._outcome
-
-    def _read(self, stamp: object) -> None:
-        try:
-            source, reading = self._placement.open(self._name, self.origin)
-        except InvalidData as error:
-            self._outcome = error.detail
-            # A file stays bad until it changes, but a database may be back at any moment.
-            if isinstance(self.origin, File):
-                self._stamp = stamp
-            return
-        self._held[source.fingerprint] = source
-        logger.info("Read the dataset '%s'.", self._name)
-        self._stamp, self._outcome = stamp, (source, reading)
-
-
 class Catalogue:
     """Safe to share between threads. A slow read of one dataset holds up no other."""
 
     def __init__(
-        self, datasets: Mapping[str, _Given | _Stored], folders: Sequence[Path], placement: _Placement
+        self, datasets: Mapping[str, Given | Stored], folders: Sequence[Path], placement: Placement
     ) -> None:
         self._named, self._folders, self._placement = datasets, folders, placement
-        self._found: dict[str, _Stored] = {}
+        self._found: dict[str, Stored] = {}
         self._lock = threading.Lock()
 
     @classmethod
     def from_tables(cls, tables: Mapping[str, Table]) -> Self:
-        return cls({name: _Given(table) for name, table in tables.items()}, (), _Placement())
+        return cls({name: Given(table) for name, table in tables.items()}, (), Placement())
 
     @classmethod
     def from_specs(
         cls, specs: Sequence[str], *, memory_limit: int | None = None, dask: str | None = None
     ) -> Self:
         """Each spec is a file (the dataset `data`), a folder (a dataset per file) or `NAME=PATH`."""
-        placement = _Placement(memory_limit, _cluster(dask) if dask else None)
-        datasets: dict[str, _Stored] = {}
+        placement = Placement(memory_limit, _cluster(dask) if dask else None)
+        datasets: dict[str, Stored] = {}
         folders = []
         for spec in specs:
             name, origin = _parse(spec)
@@ -158,19 +56,11 @@ class Catalogue:
             name = name or "data"
             if name in datasets:
                 raise InvalidSetting(f"Two datasets are called '{name}'. Give each as NAME=PATH.")
-            datasets[name] = _Stored(name, origin, placement)
+            datasets[name] = Stored(name, origin, placement)
         return cls(datasets, folders, placement)
 
     def names(self) -> list[str]:
         return sorted(self._named.keys() | self._files().keys())
-
-    def load(self) -> None:
-        """Read every dataset now. One that cannot be read is logged, and fails only the jobs that need it."""
-        for name in self.names():
-            try:
-                self.open(name)
-            except SitefitError as error:
-                logger.warning("Dataset '%s': %s", name, error.detail)
 
     def open(self, name: str, fingerprint: str | None = None) -> Source:
         """The current snapshot; or the one with a fingerprint, if it is current or a job still holds it."""
@@ -198,7 +88,7 @@ class Catalogue:
         if self._placement.cluster:
             self._placement.cluster.close()
 
-    def _dataset(self, name: str) -> _Given | _Stored:
+    def _dataset(self, name: str) -> Given | Stored:
         if name in self._named:
             return self._named[name]
         match self._files().get(name, []):
@@ -207,7 +97,7 @@ class Catalogue:
             case [file]:
                 with self._lock:
                     if name not in self._found or self._found[name].origin != file:
-                        self._found[name] = _Stored(name, file, self._placement)
+                        self._found[name] = Stored(name, file, self._placement)
                     return self._found[name]
             case files:
                 labels = " and ".join(sorted(file.label for file in files))

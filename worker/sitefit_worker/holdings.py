@@ -6,15 +6,14 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from sitefit_shared import limits
-from sitefit_shared.errors import DataChanged, InvalidData, InvalidSetting, SitefitError
-from sitefit_shared.model.expression import Call, Quoted, number_text, parts
+from sitefit_shared.errors import DataChanged, InvalidSetting, SitefitError
+from sitefit_shared.model.expression import number_text
 from sitefit_shared.model.levels import too_many_levels
-from sitefit_shared.model.table import Numbers, Text, Unreadable
+from sitefit_shared.model.table import Text, Unreadable
 from sitefit_shared.wire.messages import Describe, Described, Levels, Offer, Surveyed, release
 from sitefit_worker.catalogue import Catalogue
-from sitefit_worker.engine.cohort import Cohort
+from sitefit_worker.coded import quoted_sides, require_distinct
 from sitefit_worker.engine.snapshot import Snapshot
-from sitefit_worker.intake import codes
 from sitefit_worker.policy.guard import Clearance, Guard
 
 logger = logging.getLogger(__name__)
@@ -47,7 +46,7 @@ class Holdings:
             return snapshot
 
     def load(self) -> None:
-        """Do now what the first job would otherwise wait for."""
+        """Do now what the first job would wait for. A dataset that cannot be read is only logged."""
         for remark in self._guard.policy.oversights(columns_by_dataset(self._catalogue)):
             logger.warning(remark)
         if self._catalogue.names() and not self.names():
@@ -58,8 +57,8 @@ class Holdings:
         for name in self.names():
             try:
                 _ = self.snapshot(name).gapless
-            except SitefitError:
-                logger.debug("Dataset '%s' is not ready.", name)
+            except SitefitError as error:
+                logger.warning("Dataset '%s': %s", name, error.detail)
 
     def describe(self, request: Describe) -> Described:
         names = self.names()
@@ -91,38 +90,15 @@ def columns_by_dataset(catalogue: Catalogue) -> dict[str, list[str]]:
     return found
 
 
-def _codings(cohort: Cohort) -> dict[str, codes.Coding]:
-    """Of the numeric columns that a job groups by, or compares with quoted text. Codes must not merge."""
-    selection, schema = cohort.selection, cohort.naming.apply(cohort.snapshot.schema).columns
-    compared = [
-        side
-        for part in cohort.conditions
-        if isinstance(part, Call) and part.function in ("==", "!=", "%in%")
-        if any(isinstance(each, Quoted) for each in parts(part))
-        for side in part.arguments
-    ]
-    numerals = {}
-    for name in (*selection.factors, selection.cluster, *compared):
-        if not isinstance(name, str):
-            continue
-        if isinstance(column := schema[name], codes.Numerals):
-            numerals[name] = column
-        elif isinstance(column, Numbers) and cohort.profile([name]).largest[0] >= codes.LONG:
-            raise InvalidData(codes.rounded(name))
-    own = [cohort.naming.own[name] for name in numerals]
-    codings = {name: column.coding(own) for name, column in numerals.items()}
-    for coding in codings.values():
-        if coding.clash:
-            raise InvalidData(coding.clash)
-    return codings
-
-
 def surveyed(clearance: Clearance, offered: tuple[str, ...], public_key: bytes) -> Surveyed:
     cohort, rules = clearance.cohort, clearance.rules
     for name, tally in cohort.levels.items():
         if len(tally.counts) > limits.LEVELS:
             raise too_many_levels(name)
-    codings, levels = _codings(cohort), {}
+    selection, levels = cohort.selection, {}
+    codings = require_distinct(
+        cohort, [*selection.factors, selection.cluster, *quoted_sides([selection.where])]
+    )
     for name, tally in cohort.levels.items():
         written = codings[name].written if name in codings else ()
         in_use = sorted(code for code in written if number_text(float(code)) in tally.counts)

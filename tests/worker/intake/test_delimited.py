@@ -78,6 +78,7 @@ SAVED = {
     "line break in a cell": CLEAN.replace("New York", '"New\nYork"'),
     "true and false": CLEAN.replace("e,1", "e,TRUE").replace("n,0", "n,False"),
     "1.0 beside 1": CLEAN.replace("e,1", "e,1.0").replace("34", "3.4e1"),
+    "full-width digits": GERMAN.replace("34", "３４"),
     "a real minus": CLEAN.replace("-", "−"),
     **{
         f"missing as {w}": CLEAN.replace(",,", f",{w},") for w in ("NA", "N/A", "NULL", "?", ".", "Na", "nan")
@@ -118,6 +119,7 @@ def test_valid_utf8_is_never_taken_for_windows_1252(read):
         ("x\ty\n1,234\t1\n1,234,567\t1\n", {"x": [1234, 1234567], "y": [1, 1]}),
         ("n,g\n1,f\n2,m\n\n3+,m\n1,m\n", {"n": ["1", "2", "3+", "1"], "g": ["f", "m", "m", "m"]}),
         ("x,op\n1,partial\n2,partial\n4,total\n", {"x": [1, 2, 4], "op": ["partial", "partial", "total"]}),
+        ("g,x\nx^2,1\ny,2\n", {"g": ["x^2", "y"], "x": [1, 2]}),  # Polars takes "x^" for a zlib header.
         ("*,^x$\n1,a\n", {"*": [1], "^x$": ["a"]}),
     ],
 )
@@ -209,6 +211,10 @@ def test_an_ambiguous_column_fails_only_its_own_jobs(read, content, words):
     assert isinstance(table.column("y"), Numbers)
 
 
+def test_a_late_level_is_not_lost(read):
+    assert values(read("g,x\n" + "a,1\n,1\n" * 1500 + "b,1\n").column("g"))[-3:] == ["a", None, "b"]
+
+
 def test_spellings_merge_to_the_commonest(read):
     table = read("a,b,c\nWhite,No,M\nwhite ,no,m\n white,no,F\nBLACK,yes,M\n")
     assert contents(table) == {
@@ -279,4 +285,4 @@ def test_the_steward_sees_how_a_file_was_read(tmp_path):
         "Size: 4 rows, 4 columns",
     ]
     assert "  dose: numbers, 1 missing" in reading.lines()
-    assert [(d.column, d.place, d.value) for d in reading.doubts] == [("age", "line 5", "see notes")]
+    assert "first at line 5" in reading.lines()[7] and "'see notes'" in reading.lines()[7]

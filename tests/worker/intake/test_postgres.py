@@ -12,6 +12,8 @@ from sitefit_shared.errors import InvalidData, InvalidSetting
 from sitefit_shared.model.table import Unreadable
 from sitefit_worker.catalogue import Catalogue
 from sitefit_worker.intake import origin, postgres, read_table
+from sitefit_worker.policy.settings import PRESETS
+from sitefit_worker.site import Site
 from tests.worker.intake.contents import contents
 
 PASSWORD = "opensesame"
@@ -134,7 +136,7 @@ def test_no_failure_shows_a_password_or_a_value(url, caplog):
         "cast": f"{url}#query=SELECT city::int FROM visits",
     }
     catalogue = Catalogue.from_specs([f"{name}={spec}" for name, spec in specs.items()])
-    catalogue.load()
+    Site("a", catalogue, PRESETS["open"]).holdings.load()
     assert len(caplog.records) == 3 and PASSWORD not in caplog.text and "Genève" not in caplog.text
     for spec in (url, url.replace("//", "/"), url.replace("postgresql", "mysql"), f"a=password={PASSWORD}"):
         with pytest.raises(InvalidSetting) as refusal:

@@ -6,11 +6,10 @@ from typing import Any
 
 from sitefit_shared.model.table import Table
 from sitefit_worker.intake.origin import origin_of
-from sitefit_worker.intake.reading import Reading
 lazy from sitefit_worker.intake.formats import load
 lazy from sitefit_worker.intake.frames import load_frame
 
-__all__ = ["Reading", "read_table", "table_from_frame"]
+__all__ = ["read_table", "table_from_frame"]
 
 
 def read_table(path: str | PathLike[str]) -> Table:

@@ -74,7 +74,7 @@ def of_text(name: str, written: pl.Series, mark: str, locate: Locate) -> Coding:
     cells = written.gather(rows).str.strip_chars()
     if cells.str.contains(_ROUNDED).any():
         return Coding(rounded(name))
-    is_code = cells.str.contains(rf"^\d+([{mark}]\d+)?$|^-[1-9]\d*$")
+    is_code = cells.str.contains(rf"^[0-9]+([{mark}][0-9]+)?$|^-[1-9][0-9]*$")
     rows, cells = rows.filter(is_code), cells.filter(is_code).str.replace(",", ".", literal=True)
     values = cells.cast(pl.Float64)
     # A column of whole numbers, halves, quarters and shares holds amounts, where 1.50 is 1.5.

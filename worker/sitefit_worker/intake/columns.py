@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from sitefit_shared.errors import InvalidData
 from sitefit_shared.model.table import Column, Numbers, Table, Unreadable
 from sitefit_worker.intake import cells, codes, limits
+from sitefit_worker.intake.meaning import Declared, Notation, interpret, unreadable
 from sitefit_worker.intake.reading import ColumnReading, Doubt, Loaded, Locate, Reading, by_row
-from sitefit_worker.intake.spellings import Declared, Notation, Spellings, interpret, unreadable
+from sitefit_worker.intake.spellings import Spellings
 
 type Read = tuple[Column, ColumnReading]
 
@@ -79,7 +80,7 @@ def from_series(name: str, series: pl.Series) -> Read:
 
 
 def refused(name: str, problem: str) -> Read:
-    meaning = unreadable(Doubt(name, f"Column '{name}' {problem}"))
+    meaning = unreadable(name, Doubt(f"Column '{name}' {problem}"))
     return meaning.key, meaning.reading
 
 

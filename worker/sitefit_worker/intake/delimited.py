@@ -23,10 +23,10 @@ from sitefit_worker.intake import cells, codes, columns, grid, limits
 from sitefit_worker.intake.blocks import Block, read_blocks
 from sitefit_worker.intake.dialect import Dialect, sniff
 from sitefit_worker.intake.guarded import rereading
+from sitefit_worker.intake.meaning import Notation
 from sitefit_worker.intake.origin import File
 from sitefit_worker.intake.reading import Loaded
 from sitefit_worker.intake.records import Records, Splitter
-from sitefit_worker.intake.spellings import Notation
 
 _BLOCKS_AT_ONCE = 3
 _TEXT_CELL_BYTES = 24

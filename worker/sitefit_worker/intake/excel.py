@@ -14,8 +14,8 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from sitefit_shared.errors import InvalidData, suggestion
 from sitefit_shared.model.table import Numbers, Text
 from sitefit_worker.intake import cells, codes, columns, grid, limits
+from sitefit_worker.intake.meaning import Notation
 from sitefit_worker.intake.reading import Loaded, Locate
-from sitefit_worker.intake.spellings import Notation
 
 type Cells = Sequence[Any]
 

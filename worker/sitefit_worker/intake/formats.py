@@ -17,10 +17,12 @@ def load(origin: Origin, memory_limit: int | None = None) -> Loaded:
     with reading_from(origin):
         if origin.path.is_dir():
             raise InvalidData("It is a folder. Name a file in it.")
-        if origin.format == "delimited text":
-            return load_delimited(origin, memory_limit)
         if origin.format is None:
             raise InvalidData(f"Its name must end in one of {', '.join(FORMATS)}.")
+        if not origin.stamp().size:
+            raise InvalidData("It is empty.")
+        if origin.format == "delimited text":
+            return load_delimited(origin, memory_limit)
         if origin.path.suffix.lower() == ".gz":
             raise InvalidData("Only text files can be read gzipped. Unpack it first.")
         if origin.format == "Parquet":

@@ -12,7 +12,7 @@ from sitefit_worker.intake import codes, columns
 from sitefit_worker.intake.reading import Loaded
 
 
-def load_frame(frame: Any, format: str = "data frame") -> Loaded:
+def load_frame(frame: Any) -> Loaded:
     if isinstance(frame, pl.LazyFrame):
         frame = frame.collect()
     if isinstance(frame, pl.DataFrame):
@@ -28,7 +28,7 @@ def load_frame(frame: Any, format: str = "data frame") -> Loaded:
         if len(values) != len(series[0]):
             raise InvalidData(f"Columns '{names[0]}' and '{name}' differ in length.")
     return columns.assemble(
-        format, len(series[0]) if series else 0, map(columns.from_series, names, series, strict=True)
+        "data frame", len(series[0]) if series else 0, map(columns.from_series, names, series, strict=True)
     )
 
 

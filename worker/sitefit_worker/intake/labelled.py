@@ -110,6 +110,4 @@ def _partly_labelled(
     written = series.replace_strict(values, list(map(spelled, values)), default=None, return_dtype=pl.String)
     column, reading = columns.from_series(name, written.cast(pl.Categorical))
     assert isinstance(column, Text)
-    return replace(column, doubt=message), replace(
-        reading, doubt=Doubt(name, message, value=", ".join(suspects))
-    )
+    return replace(column, doubt=message), replace(reading, doubt=Doubt(message, ", ".join(suspects)))

@@ -12,9 +12,9 @@ from psycopg.types.string import TextLoader
 
 from sitefit_shared.errors import InvalidData
 from sitefit_worker.intake import codes, columns, limits
+from sitefit_worker.intake.meaning import Declared, Notation
 from sitefit_worker.intake.origin import Database
 from sitefit_worker.intake.reading import Loaded, by_row
-from sitefit_worker.intake.spellings import Declared, Notation
 
 _BATCH_CELLS = 500_000
 WAIT_SECONDS = 10

@@ -18,11 +18,9 @@ def by_row(row: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Doubt:
-    """`message` may leave the site. `value`, the cell at `place` that caused it, may not."""
+    """`message` may leave the site. `value`, the cell that caused it, may not."""
 
-    column: str
     message: str
-    place: str | None = None
     value: str | None = None
 
 
@@ -54,10 +52,6 @@ class Reading:
     decimal_mark: str | None = None
     header_line: int | None = None
     notes: tuple[str, ...] = ()
-
-    @property
-    def doubts(self) -> tuple[Doubt, ...]:
-        return tuple(column.doubt for column in self.columns if column.doubt)
 
     def lines(self) -> list[str]:
         """The record in plain words, as plain text."""

@@ -1,1 +1,1 @@
-"""The three kinds of `Source`: in memory, streamed from Parquet, and mapped over a Dask cluster."""
+"""A dataset's snapshots, each a `Source`: in memory, streamed from Parquet, or mapped over a Dask cluster."""

@@ -34,9 +34,11 @@ class Cluster:
             client = self._connect()
             ahead = _PARTS_PER_THREAD * _threads(client)
             # As a task of its own, the work crosses the network once, and not once for each part.
-            work = client.submit(partial, partial(parts.apply, function), key=f"work-{uuid4().hex}")
+            work = client.submit(
+                partial, partial(_apply, parts, function, release()), key=f"work-{uuid4().hex}"
+            )
             for start in parts.starts:
-                pending.append(client.submit(_call, work, start, release(), pure=False))
+                pending.append(client.submit(_call, work, start, pure=False))
                 if len(pending) > ahead:
                     yield _result(client, pending.popleft())
             while pending:
@@ -90,10 +92,14 @@ def _result[T](client: distributed.Client, future: distributed.Future[T]) -> T:
     return future.result()
 
 
-def _call[T](work: Callable[[int], T], start: int, wanted: str) -> T:
+def _apply[T](parts: Parts, function: Callable[[Table, int], T], wanted: str, start: int) -> T:
     # Functions travel by name, so another release would run its own code under that name.
     if release() != wanted:
         raise SiteUnavailable(
             f"A Dask worker has Sitefit {release()}, and the site {wanted}. Install the same."
         )
+    return function(parts.read(start), start)
+
+
+def _call[T](work: Callable[[int], T], start: int) -> T:
     return work(start)

@@ -1,6 +1,6 @@
 """Read any run of a Parquet file's rows exactly as a read of the whole file would give them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from sitefit_shared.model.table import Column, Numbers, Table
 from sitefit_worker.intake import columns, parquet
 from sitefit_worker.intake.guarded import rereading
+from sitefit_worker.intake.meaning import Meaning
 from sitefit_worker.intake.origin import File, Stamp
-from sitefit_worker.intake.spellings import Meaning, positions_in
+from sitefit_worker.intake.spellings import positions_of
 from sitefit_worker.sources.scratch import Scratch
 
 _TOLERATED_REREADS = 12
@@ -33,7 +34,7 @@ class Field:
         """Numbers, or positions among the spellings."""
         if self.spellings is None:
             return columns.floats(series)
-        return positions_in(self.spellings, series.cast(pl.String))
+        return positions_of(series.cast(pl.String).cast(self.spellings))
 
     def column(self, values: NDArray[Any]) -> Column:
         return self.meaning.column(values) if self.meaning else Numbers(values)
@@ -58,10 +59,9 @@ class Parts:
     def starts(self) -> range:
         return range(0, max(self.rows, 1), part_rows(self.cells, len(self.fields)))
 
-    def apply[T](self, function: Callable[[Table, int], T], start: int) -> T:
+    def read(self, start: int) -> Table:
         with rereading(self.file, self.stamp):
-            part = self._read(start, min(self.starts.step, self.rows - start))
-        return function(part, start)
+            return self._read(start, min(self.starts.step, self.rows - start))
 
     def with_copy_if_needed(self) -> Parts:
         """Polars fetches a whole row group to give any of its rows, so huge groups are copied out."""

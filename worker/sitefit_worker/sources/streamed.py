@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from typing import Protocol
@@ -13,17 +14,17 @@ from numpy.typing import NDArray
 from sitefit_shared.model.table import Numbers, Table, Unreadable
 from sitefit_worker.intake import codes, columns, parquet
 from sitefit_worker.intake.guarded import reading_from, rereading
+from sitefit_worker.intake.meaning import Notation, interpret
 from sitefit_worker.intake.origin import File, Stamp
 from sitefit_worker.intake.reading import Loaded, Reading, by_row
-from sitefit_worker.intake.spellings import Notation, Spellings, interpret
+from sitefit_worker.intake.spellings import Spellings
 from sitefit_worker.sources import keys
 from sitefit_worker.sources.footer import largest_row_group
 from sitefit_worker.sources.parts import Field, Parts, part_rows
 
 _MAX_PART_CELLS = 8_000_000
-_LIMIT_PER_PART_CELL = (
-    160  # A part takes a twentieth of the limit, since decoding it takes several times that.
-)
+# A part takes a twentieth of the limit, since decoding it takes several times that.
+_LIMIT_PER_PART_CELL = 160
 _LIMIT_PER_SPELLING = 4_000  # A spelling costs some 400 bytes while it is interpreted.
 _FEW_SPELLINGS = 1_000
 _NO_LIMIT = 4 << 30
@@ -35,8 +36,14 @@ class Runner(Protocol):
 
 
 def run_here[T](parts: Parts, function: Callable[[Table, int], T]) -> Iterator[T]:
-    for start in parts.starts:
-        yield parts.apply(function, start)
+    """The next part is read while the function works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        ahead = reader.submit(parts.read, 0)
+        for start in parts.starts:
+            part = ahead.result()
+            if (following := start + parts.starts.step) in parts.starts:
+                ahead = reader.submit(parts.read, following)
+            yield function(part, start)
 
 
 class StreamedSource:
@@ -44,7 +51,7 @@ class StreamedSource:
 
     resident = None
 
-    def __init__(self, file: File, memory_limit: int | None, run: Runner = run_here) -> None:
+    def __init__(self, file: File, memory_limit: int | None, run: Runner) -> None:
         self._run = run
         with reading_from(file):
             self._parts, surveyed = _survey(file, memory_limit or _NO_LIMIT)
@@ -116,9 +123,8 @@ def _survey(file: File, memory_limit: int) -> tuple[Parts, Loaded]:
         reads.append(read)
         if uses[name] == 1 and (field.unlisted or not isinstance(read[0], Unreadable)):
             fields[name] = field
-    return Parts(file, stamp, rows, largest_row_group(file.path), fields, cells), columns.assemble(
-        "Parquet", rows, reads
-    )
+    parts = Parts(file, stamp, rows, largest_row_group(file.path), fields, cells)
+    return parts, columns.assemble("Parquet", rows, reads)
 
 
 def _integers(file: File, stamp: Stamp, name: str, position: int) -> codes.Numerals:
