@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ class Crowd:
     sites: int
     jobs: int
     errors: int
+    messages: dict[str, int]
+    """The errors' words and the coordinator's warnings, each with its count."""
     masked: bool
     rounds_a_job: int
     one_job_seconds: float
@@ -89,15 +92,24 @@ def many_sites(sites: int = 100, jobs: int = 50, processes: int = 4) -> Crowd:
         middle = time.perf_counter()
         ended = [api.job(job_id, wait=3600) for job_id in [api.submit(LOGISTIC) for _ in range(jobs)]]
         seconds = time.perf_counter() - middle
-        for job in ended:
-            if job["error"]:
-                print(job["error"]["detail"], file=sys.stderr)
-    errors = sum(
-        job["status"] != "succeeded" or job["result"]["coefficients"] != alone["coefficients"]
+        warnings = Counter(line["message"] for line in coordinator.records() if line["level"] != "info")
+    errors = Counter(
+        job["error"]["detail"] if job["error"] else "Its answer differs."
         for job in ended
+        if not job["result"] or job["result"]["coefficients"] != alone["coefficients"]
     )
     rounds = alone["communication"]["rounds"]
-    return Crowd(len(alone["sites"]), jobs, errors, alone["masked"], rounds, middle - started, seconds)
+    messages = dict(errors + warnings)
+    return Crowd(
+        len(alone["sites"]),
+        jobs,
+        errors.total(),
+        messages,
+        alone["masked"],
+        rounds,
+        middle - started,
+        seconds,
+    )
 
 
 def latency_during_a_fit(rows: int = 150_000, columns: int = 400) -> Latency:

@@ -1,16 +1,15 @@
 """What a job produced, and what it cost."""
 
-import csv
-import io
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Response
 from pydantic import Field
 
+from sitefit_coordinator.analysis.overview import as_csv
 from sitefit_coordinator.api.dependencies import Jobs, TheFit, TheJob
 from sitefit_coordinator.desk import result_of
 from sitefit_coordinator.ledger import Communication, Round
-from sitefit_coordinator.result import Coefficient, Covariance, PathPoint, Result
+from sitefit_coordinator.result import Covariance, PathPoint, Result
 from sitefit_shared.errors import NotFound
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
@@ -18,17 +17,6 @@ router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
 
 class Ledger(Communication, frozen=True):
     ledger: list[Round] = Field(description="Each round, with every site's part in it.")
-
-
-def as_csv(result: Result) -> str:
-    """The table of coefficients. A term that a spreadsheet would run as a formula is marked as text."""
-    text = io.StringIO()
-    table = csv.DictWriter(text, list(Coefficient.model_fields))
-    table.writeheader()
-    for row in result.coefficients:
-        runnable = row.term.lstrip().startswith(("=", "+", "-", "@")) or row.term.startswith(("\t", "\r"))
-        table.writerow(row.model_dump() | {"term": f"'{row.term}" if runnable else row.term})
-    return text.getvalue()
 
 
 @router.get("/result", response_model=Result, responses={200: {"content": {"text/csv": {}}}})

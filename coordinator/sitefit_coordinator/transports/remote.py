@@ -31,11 +31,12 @@ class Patience:
 
 
 class Exchanges:
-    """What all of a coordinator's jobs share: a series of ids, and when each site last answered."""
+    """What all of a coordinator's jobs share: a series of ids, when each site last answered, and a turn."""
 
     def __init__(self) -> None:
         self.coordinator = secrets.token_hex(6)
         self.last_answer: dict[str, float] = {}
+        self.turn = asyncio.Lock()
         self._serial = itertools.count()
 
     def new_id(self, job_id: str) -> str:
@@ -90,9 +91,16 @@ class RemoteNetwork:
                 self._round.cancel()
 
     async def _fan_out(self, messages: Mapping[str, bytes]) -> dict[str, Delivery]:
-        # Started eagerly, the first site is at work while the last one's message is still being written.
-        asks = [self._loop.create_task(self.ask(*each), eager_start=True) for each in messages.items()]
+        asks = []
         try:
+            # One round starts in each pass of the event loop. Thousands of messages at once would hold the
+            # loop up for seconds, and the sites would be blamed for the silence.
+            async with self._exchanges.turn:
+                # Started eagerly, the first site is at work while the last one's message is being written.
+                asks = [
+                    self._loop.create_task(self.ask(*each), eager_start=True) for each in messages.items()
+                ]
+                await asyncio.sleep(0)
             return dict(zip(messages, await asyncio.gather(*asks), strict=True))
         finally:
             for ask in asks:
@@ -109,10 +117,11 @@ class RemoteNetwork:
             except SitefitError as error:
                 raise error.at(site) from None
             except Lost as loss:
+                silence = monotonic() - traffic.heard
                 # One loss proves nothing: the connection may only have gone stale.
                 if not pause:
                     log.warning("Sending again: %s", loss, extra={"job": self._job_id, "site": site})
-                elif (silence := monotonic() - traffic.heard) >= self._patience_with(site):
+                elif silence >= self._patience_with(site, traffic.heard > started):
                     raise SiteUnavailable(
                         f"No answer in {silence:.0f} s ({loss}). {_advice(loss, message)}"
                     ).at(site) from None
@@ -122,7 +131,7 @@ class RemoteNetwork:
                 self._exchanges.last_answer[site] = monotonic()
                 return Delivery(reply, traffic.bytes_up, traffic.bytes_down, monotonic() - started)
 
-    def _patience_with(self, site: str) -> float:
+    def _patience_with(self, site: str, heard_from: bool) -> float:
         # An answer to another job counts too: a site that is merely swamped is not down.
-        was_up = self._exchanges.last_answer.get(site, -math.inf) > self._born
+        was_up = heard_from or self._exchanges.last_answer.get(site, -math.inf) > self._born
         return self._patience.later if was_up else self._patience.at_first

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from sitefit_coordinator.transports.local import LocalNetwork
+from sitefit_coordinator.transports.remote import Exchanges, Patience, RemoteNetwork
 from sitefit_service import messages
 from sitefit_shared.errors import BadReply, Cancelled, SiteUnavailable, Unauthorized
 from tests.coordinator.serving.inprocess import soon
@@ -141,6 +142,30 @@ async def test_a_site_is_waited_for_only_once_it_has_answered_some_job(connect):
     proxy.meddle = lambda body, forward: forward() if len(refused) == 4 else refused.append(body)
     delivery = (await sites.exchange(a=b"xy"))["a"]
     assert (delivery.body, delivery.bytes_down) == (b"ayx", 5 * 2)
+
+
+@pytest.mark.parametrize("kind", ["direct"])
+async def test_a_site_that_said_it_was_working_is_waited_for(connect):
+    sites, mishaps = (
+        await connect({"a": signed("a")}, start_deadline=0),
+        [Reply(202, {}, b""), None, None, None],
+    )
+    sites.proxies["a"].meddle = lambda body, forward: mishaps.pop(0) if mishaps else forward()
+    assert (await sites.exchange(a=b"xy"))["a"].body == b"ayx"
+
+
+async def test_rounds_that_are_due_together_start_in_turn():
+    loop, events = asyncio.get_running_loop(), []
+
+    class Link:
+        async def send(self, message_id, message, traffic):
+            events.append("sent")
+            loop.call_soon(events.append, "loop went on")
+            return message
+
+    network = RemoteNetwork({"a": Link()}, Patience(0, 0), "job", Exchanges())
+    await asyncio.gather(*(network._fan_out({"a": b"x"}) for _ in range(3)))
+    assert events == ["sent", "loop went on"] * 3
 
 
 @pytest.mark.parametrize("kind", ["direct"])
