@@ -11,7 +11,7 @@ lazy from matplotlib.figure import Figure
 
 from sitefit.fields import Scope, plain
 from sitefit_coordinator.analysis.finding import Finding, Tabular, columns_of
-from sitefit_coordinator.analysis.overview import result_sheets
+from sitefit_coordinator.analysis.overview import as_csv, result_sheets
 from sitefit_coordinator.analysis.sheets import Sheet
 from sitefit_coordinator.analysis.stored import StoredFit
 from sitefit_coordinator.network import Run
@@ -34,7 +34,6 @@ lazy from sitefit_coordinator.analysis.predictions import (
 lazy from sitefit_coordinator.analysis.ratios import Ratios, ratios
 lazy from sitefit_coordinator.analysis.report import report
 lazy from sitefit_coordinator.analysis.wald import Tests, wald_tests
-lazy from sitefit_coordinator.api.results import as_csv
 lazy from sitefit_coordinator.publishing import critical_value
 lazy from sitefit_worker.intake import read_table, table_from_frame
 

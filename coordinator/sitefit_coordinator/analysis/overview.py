@@ -1,5 +1,7 @@
-"""A result as R's `summary` lays one out."""
+"""A result as R's `summary` lays one out, and as CSV."""
 
+import csv
+import io
 from collections.abc import Sequence
 
 from sitefit_coordinator.analysis.sheets import (
@@ -109,3 +111,14 @@ def statistic_sheet(result: Result) -> Sheet:
 def site_sheet(result: Result) -> Sheet:
     rows = [(site.name, number(site.rows_used), number(site.rows_dropped)) for site in result.sites]
     return Sheet("Sites", ("Site", "Rows used", "Left out"), rows)
+
+
+def as_csv(result: Result) -> str:
+    """The table of coefficients. A term that a spreadsheet would run as a formula is marked as text."""
+    text = io.StringIO()
+    table = csv.DictWriter(text, list(Coefficient.model_fields))
+    table.writeheader()
+    for row in result.coefficients:
+        runnable = row.term.lstrip().startswith(("=", "+", "-", "@")) or row.term.startswith(("\t", "\r"))
+        table.writerow(row.model_dump() | {"term": f"'{row.term}" if runnable else row.term})
+    return text.getvalue()

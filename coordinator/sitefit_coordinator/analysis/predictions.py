@@ -1,6 +1,5 @@
 """Predictions for new rows, by replaying the stored design."""
 
-from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -8,29 +7,26 @@ from pydantic import Discriminator, FailFast, Field, Tag, field_validator
 
 from sitefit_coordinator.analysis.asking import Question
 from sitefit_coordinator.analysis.finding import Finding
+from sitefit_coordinator.analysis.new_rows import Cell, expressions_of, table_of, with_numbers
 from sitefit_coordinator.analysis.sheets import Sheet, aligned, counted, interval_heads
 from sitefit_coordinator.analysis.stored import StoredFit
 from sitefit_coordinator.job import Share
 from sitefit_coordinator.publishing import critical_value
 from sitefit_shared.arrays import Array, Flags
-from sitefit_shared.errors import InvalidData, InvalidJob, TooLarge, suggestion
+from sitefit_shared.errors import InvalidData, InvalidJob, suggestion
 from sitefit_shared.model import functions
-from sitefit_shared.model.design import Design, Factor, expression_of
-from sitefit_shared.model.expression import Expression, Quoted, columns_in, fills_gaps, number_text, parts
+from sitefit_shared.model.design import Design, Factor
+from sitefit_shared.model.expression import columns_in, fills_gaps
 from sitefit_shared.model.families import is_least_squares
 from sitefit_shared.model.links import LINKS
 from sitefit_shared.model.matrix import Matrix
-from sitefit_shared.model.table import Column, Numbers, Table, Text, Unreadable, spelling_key
+from sitefit_shared.model.table import Table, Text
 from sitefit_shared.solve import algebra
 
-MOST_ROWS = 1_000_000
-MOST_CELLS = 50_000_000
-"""Of the rows that one request sends, times the columns that the model reads."""
 BLOCK_NUMBERS = 500_000
 ILL_CONDITIONED = 1e9
 SHOWN_ROWS = 10
 
-type Cell = float | str | None
 Records = Annotated[list[dict[str, Cell]], FailFast(), Tag("list")]
 Columns = Annotated[dict[str, Annotated[list[Cell], FailFast()]], Tag("object")]
 
@@ -87,7 +83,7 @@ class Predictions(Finding, frozen=True):
 
 
 def predict_rows(stored: StoredFit, question: Predicting) -> Predictions:
-    return predict(stored, _table_of(question.rows, _inputs(stored.design)), question)
+    return predict(stored, table_of(question.rows, stored.design), question)
 
 
 def predict(stored: StoredFit, table: Table, manner: Manner) -> Predictions:
@@ -100,7 +96,7 @@ def predict(stored: StoredFit, table: Table, manner: Manner) -> Predictions:
     confidence = manner.confidence or result.confidence
     link = LINKS[result.link if manner.scale == "response" else "identity"]
     with np.errstate(all="ignore"):
-        eta, variance, complete = _linear(stored, design, _with_numbers(design, table))
+        eta, variance, complete = _linear(stored, design, with_numbers(design, table))
         mean = link.mean(eta)
         if (broken := np.flatnonzero(complete & ~(np.isfinite(eta) & np.isfinite(mean)))).size:
             raise InvalidData(
@@ -127,7 +123,7 @@ def predict(stored: StoredFit, table: Table, manner: Manner) -> Predictions:
 def _linear(stored: StoredFit, design: Design, table: Table) -> tuple[Array, Array, Flags]:
     """Each row's linear predictor, its variance, and whether the row has every value that the model reads."""
     complete = np.ones(table.rows, bool)
-    for name in [*columns_in(each) for each in _expressions(design) if not fills_gaps(each)]:
+    for name in [*columns_in(each) for each in expressions_of(design) if not fills_gaps(each)]:
         column = table.column(name)
         complete &= column.codes >= 0 if isinstance(column, Text) else ~np.isnan(column.values)
     matrix = Matrix(design, table)
@@ -159,73 +155,3 @@ def _linear(stored: StoredFit, design: Design, table: Table) -> tuple[Array, Arr
         if rounding is not None:
             variance[rows][block.quadratic(rounding) > 1e-3 * variance[rows]] = np.nan
     return eta if design.offset is None else eta + functions.numbers(design.offset, table), variance, complete
-
-
-def _expressions(design: Design) -> list[Expression]:
-    return [*map(expression_of, design.variables), design.offset or 0.0]
-
-
-def _inputs(design: Design) -> list[str]:
-    return list(dict.fromkeys([*columns_in(each) for each in _expressions(design)]))
-
-
-def _needed(table: Table, name: str) -> str:
-    """The table's own spelling of a column that the model reads."""
-    if spelling_key(name) not in map(spelling_key, table.columns):
-        raise InvalidData(f"The model needs the column '{name}', which the new rows lack. Add it.")
-    return table.resolve(name)
-
-
-def _with_numbers(design: Design, table: Table) -> Table:
-    """Text such as "70" as its number, in the columns that the model computes with."""
-    own = {name: _needed(table, name) for name in _inputs(design)}
-    factors = [each.expression for each in design.variables if isinstance(each, Factor)]
-    columns = dict(table.columns)
-    for expression in _expressions(design):
-        if any(isinstance(part, Quoted) for part in parts(expression)):
-            continue
-        if expression in factors and functions.text_of(expression, table):
-            continue
-        for name in columns_in(expression):
-            if isinstance(column := columns[own[name]], Text):
-                try:
-                    values = np.array([*map(float, column.levels), np.nan])
-                except ValueError:
-                    raise InvalidData(
-                        f"The model needs numbers in the column '{name}', but the new rows have other text "
-                        "there. Give plain numbers, such as 70 or 0.5."
-                    ) from None
-                columns[own[name]] = Numbers(values[column.codes])
-    return Table(columns, table.rows)
-
-
-def _table_of(rows: Sequence[Mapping[str, Cell]] | Mapping[str, Sequence[Cell]], wanted: list[str]) -> Table:
-    """Only the columns that the model reads. A row without a key lacks that value."""
-    sizes = set(map(len, rows.values())) if isinstance(rows, Mapping) else {len(rows)}
-    if len(sizes) > 1:
-        raise InvalidData("The lists in 'rows' differ in length. Give each column a value for every row.")
-    count = max(sizes, default=0)
-    if count > MOST_ROWS or count * len(wanted) > MOST_CELLS:
-        raise TooLarge(f"Send at most {MOST_ROWS:,} rows, and {MOST_CELLS:,} values, at a time.")
-    if not count:
-        return Table({name: Numbers(np.empty(0)) for name in wanted}, 0)
-    given = Table(
-        dict.fromkeys(rows if isinstance(rows, Mapping) else {*row for row in rows}, Unreadable("")), count
-    )
-    columns = {}
-    for name in wanted:
-        own = _needed(given, name)
-        columns[name] = _column(rows[own] if isinstance(rows, Mapping) else [row.get(own) for row in rows])
-    return Table(columns, count)
-
-
-def _column(cells: Sequence[Cell]) -> Column:
-    if str not in set(map(type, cells)):
-        return Numbers(np.array(cells, np.float64))
-    levels: dict[str, tuple[int, str]] = {}
-    codes: dict[Cell, int] = {}
-    for cell in dict.fromkeys(cells):
-        text = cell if isinstance(cell, str) else "" if cell is None or cell != cell else number_text(cell)
-        key = spelling_key(text)
-        codes[cell] = levels.setdefault(key, (len(levels), text))[0] if key else -1
-    return Text(np.array([*map(codes.get, cells)], np.int32), tuple(text for _, text in levels.values()))

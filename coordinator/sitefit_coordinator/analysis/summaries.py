@@ -6,13 +6,14 @@ model's rows can lie that near. Gaps are counted without releasing any set.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from sitefit_coordinator.analysis.asking import Offered, Scoped, ask_apart, find_dataset, is_guarded, singly
 from sitefit_coordinator.analysis.finding import Finding, columns_of
+from sitefit_coordinator.analysis.gaps import GapCounts
 from sitefit_coordinator.analysis.looking import Looked, crossed, needs, read_column
 from sitefit_coordinator.analysis.quantiles import guarded_quantiles, smoothed_quantiles
 from sitefit_coordinator.analysis.sheets import ABSENT, Sheet, counted, number, percent
@@ -117,11 +118,13 @@ def describe(question: Describing, run: Run) -> Description:
         if spelling_key(name) not in known:
             raise InvalidJob(f"No site has a column '{name}'. {suggestion(name, offered.columns)}")
     answers = ask_apart(rounds, dict.fromkeys(offered.sites, Gaps(offered.dataset)), Gapped)
-    gaps = _Gaps(answers)
+    gaps = GapCounts(answers)
     notes = offered.notes + [each.detail for each in answers.values() if isinstance(each, SitefitError)]
     shared = sorted({*columns_in(each.expression) for each in named if not fills_gaps(each.expression)})
     columns = named or [AsIs(name, name) for name in offered.columns]
-    allowed = {each.label for each in named} or gaps.harmless(offered.columns, question.where)
+    allowed = {each.label for each in named}
+    if not named and len(columns) <= MOST_COLUMNS:
+        allowed = gaps.harmless(offered.columns, question.where)
     if len(allowed) < len(columns):
         notes.append(
             "For the statistics that are blank, name the columns of your model. They are then taken on that "
@@ -154,36 +157,6 @@ def describe(question: Describing, run: Run) -> Description:
         columns=summaries,
         notes=[*dict.fromkeys(notes)],
     )
-
-
-class _Gaps:
-    def __init__(self, answers: Mapping[str, Gapped | SitefitError]) -> None:
-        self._sites = list(answers)
-        self._answers = {site: each for site, each in answers.items() if isinstance(each, Gapped)}
-        self._spellings = {
-            site: {spelling_key(name): name for name in each.missing} for site, each in self._answers.items()
-        }
-
-    def count(self, column: str, site: str | None) -> dict[str, Any]:
-        """The fields of a summary that tell of gaps. A site without the column lacks it in every row."""
-        rows, missing, exact = 0, 0, True
-        for each in [site] if site else self._sites:
-            if column == SITE or (answer := self._answers.get(each)) is None:
-                return {}
-            own = column if column in answer.missing else self._spellings[each].get(spelling_key(column), "")
-            rows, missing = rows + answer.rows, missing + answer.missing.get(own, answer.rows)
-            exact &= own not in answer.rounded
-        return {"missing": missing, "missing_share": missing / max(rows, 1), "missing_exact": exact}
-
-    def harmless(self, columns: list[str], where: str | None) -> set[str]:
-        """The columns to summarise unasked: on rows from which no model's differ by just a few."""
-        guarded = [each for each in self._answers.values() if each.guarded]
-        if len(columns) > MOST_COLUMNS or len(self._answers) < len(self._sites):
-            return set()
-        gapped = {spelling_key(name) for each in guarded for name, count in each.missing.items() if count}
-        if any(each.rounded for each in guarded) or (where and gapped):
-            return set()
-        return {name for name in columns if spelling_key(name) not in gapped}
 
 
 def _summarise(

@@ -11,9 +11,9 @@ from scipy import special
 from sitefit_coordinator.analysis.finding import Finding, columns_of
 from sitefit_coordinator.analysis.sheets import Sheet, number, p_value, stars
 from sitefit_coordinator.analysis.stored import StoredFit
-from sitefit_shared.arrays import Array, Indices
-from sitefit_shared.errors import InvalidJob, suggestion
-from sitefit_shared.model.design import Design
+from sitefit_shared.arrays import Array
+from sitefit_shared.errors import InvalidJob
+from sitefit_shared.solve import debias
 
 
 class Hypothesis(BaseModel, frozen=True):
@@ -74,7 +74,7 @@ def wald_tests(stored: StoredFit, terms: Sequence[str] = ()) -> Tests:
     centres = np.array([row.estimate or 0.0 if row.debiased is None else row.debiased for row in rows])
     estimated = np.array([row.estimate is not None for row in rows])
     if terms:
-        groups = [(", ".join(terms), np.unique(np.concatenate([_columns(design, each) for each in terms])))]
+        groups = [(", ".join(terms), debias.columns_of(design, terms))]
     else:
         pairs = zip(design.term_labels, design.layout, strict=True)
         groups = [(name, np.arange(term.start, term.stop)) for name, term in pairs if term.variables]
@@ -90,18 +90,6 @@ def wald_tests(stored: StoredFit, terms: Sequence[str] = ()) -> Tests:
                 (name, at.size, _distance(centres[kept], covariance[np.ix_(at, at)]) if usable else math.nan)
             )
     return Tests.of("wald", found, stored.freedom)
-
-
-def _columns(design: Design, name: str) -> Indices:
-    def squeezed(names: Sequence[str]) -> list[str]:
-        return ["".join(each.split()) for each in names]
-
-    (wanted,) = squeezed([name])
-    if wanted in (labels := squeezed(design.term_labels)):
-        return np.flatnonzero(design.term_of == labels.index(wanted))
-    if wanted in (names := squeezed(design.names)):
-        return np.array([names.index(wanted)])
-    raise InvalidJob(f"The model has no term '{name[:100]}'. {suggestion(name, design.term_labels)}")
 
 
 def _distance(estimates: Array, covariance: Array) -> float:

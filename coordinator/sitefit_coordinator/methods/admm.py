@@ -5,7 +5,8 @@ import numpy as np
 from msgspec import structs
 
 from sitefit_coordinator.methods.anderson import Anderson
-from sitefit_coordinator.methods.iterating import TOLERANCE, Iterative, iterate
+from sitefit_coordinator.methods.converging import TOLERANCE
+from sitefit_coordinator.methods.iterating import Iterative, iterate
 from sitefit_coordinator.methods.method import NONE, Cost, Method
 from sitefit_coordinator.methods.model import Model
 from sitefit_coordinator.methods.target import Target

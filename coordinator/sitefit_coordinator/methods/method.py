@@ -25,7 +25,7 @@ MOST_ROUNDS = 1000
 type Rounds = Annotated[int, Field(ge=1, le=MOST_ROUNDS)]
 
 
-class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True):
     """A method's options. `name` has no default, so that it is never left out of what a steward reviews."""
 
     name: str

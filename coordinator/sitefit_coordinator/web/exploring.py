@@ -71,5 +71,6 @@ async def summary_piece(request: Request, visitor: SignedIn, form: Form) -> Resp
 @router.post("/explore/cross-table")
 async def cross_table_piece(request: Request, visitor: SignedIn, form: Form) -> Response:
     fields = chosen(form, "rows", "columns", "dataset", "where", "by_site")
+    fields["complete_on"] = names_in(form.get("complete_on", ""))
     found = await visitor.ask(partial(cross, validated(Crossing, fields)))
     return render(request, "findings.html", sheets=found.sheets(), pictures=[])

@@ -6,6 +6,7 @@ the correction exact for their shrinkage.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -88,7 +89,7 @@ def debias(setting: Setting, estimator: Estimator, point: Array, fit: Fit) -> Fi
     return replace(fit, debiased=found[0], std_errors=found[1], notes=notes)
 
 
-def columns_of(design: Design, terms: tuple[str, ...]) -> Indices:
+def columns_of(design: Design, terms: Sequence[str]) -> Indices:
     """The columns of the named terms. A name is a term's or a single column's; spacing is ignored."""
     known: dict[str, list[int]] = {}
     for column, (name, term) in enumerate(zip(design.names, design.term_of, strict=True)):
@@ -96,7 +97,7 @@ def columns_of(design: Design, terms: tuple[str, ...]) -> Indices:
             known.setdefault("".join(alias.split()), []).append(column)
     for name in terms:
         if "".join(name.split()) not in known:
-            raise InvalidJob(f"The model has no term '{name}'. {suggestion(name, design.term_labels)}")
+            raise InvalidJob(f"The model has no term '{name[:100]}'. {suggestion(name, design.term_labels)}")
     return np.unique([*known["".join(name.split())] for name in terms])
 
 

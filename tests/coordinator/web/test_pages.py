@@ -92,6 +92,13 @@ def test_from_signing_in_to_a_report_every_name_stays_text(page, tmp_path):
     press(page, "Summarise")
     shows(page, f"{FRAME.age.mean():.2f}")
     shows(page, SCRIPT)
+    for label, text in {"Down": "sick", "Across": "smoke", "Complete on": "ward, absent"}.items():
+        page.get_by_label(label).fill(text)
+    press(page, "Count")
+    shows(page, "no column 'absent'")
+    page.get_by_label("Complete on").fill("ward")
+    press(page, "Count")
+    expect(page.get_by_role("row", name="Total").last).to_contain_text(str(len(FRAME)))
 
     page.get_by_role("link", name="New job").click()
     page.get_by_label("Formula").fill(f"sick ~ `{SUM}` + `{SCRIPT}` + ward")
