@@ -4,6 +4,8 @@ Every module here is imported at start, and adds its commands to the groups in `
 each takes whatever is slow to load with `lazy import`. Every option is also a SITEFIT_ variable.
 """
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -40,6 +42,8 @@ def _with_variables(root: Any) -> Any:
 
 def main() -> None:
     """This is the one place where errors become a message and an exit code."""
+    # Python's last collection walks every module that was loaded, only to free memory that the exit frees.
+    atexit.register(gc.freeze)
     try:
         command()(prog_name="sitefit")
     except SitefitError as error:

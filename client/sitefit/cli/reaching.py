@@ -1,5 +1,6 @@
 """The options by which commands reach sites: a coordinator's address, or files."""
 
+import gc
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -84,6 +85,9 @@ class _Analysis(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         """An error may quote a site's column or level, which must not steer the terminal."""
+        # A short command spends most of its time importing, which makes many objects and no garbage.
+        usual = gc.get_threshold()
+        gc.set_threshold(100_000)
         try:
             return super().invoke(ctx)
         except SitefitError as error:
@@ -91,6 +95,8 @@ class _Analysis(TyperCommand):
         except KeyboardInterrupt as interrupt:
             print(*getattr(interrupt, "__notes__", ["Interrupted."]), file=sys.stderr)
             raise typer.Exit(INTERRUPTED) from None
+        finally:
+            gc.set_threshold(*usual)
 
 
 def analyst_command(function: Callable[..., None]) -> None:
