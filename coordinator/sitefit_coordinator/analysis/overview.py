@@ -46,7 +46,7 @@ def result_sheets(result: Result) -> list[Sheet]:
     return [
         Sheet("", rows=heading, labels=2),
         coefficient_sheet(result),
-        statistic_sheet(result),
+        *statistic_sheets(result),
         Sheet("", notes=closing + [f"Note: {note}" for note in result.notes]),
     ]
 
@@ -97,7 +97,8 @@ def _statistic(value: float | None) -> str:
     return number(value, 3) if value is None or abs(value) >= 1e6 else f"{value:.2f}"
 
 
-def statistic_sheet(result: Result) -> Sheet:
+def statistic_sheets(result: Result) -> list[Sheet]:
+    """Empty where a one-shot method has no statistics."""
     fit, rows = result.fit, []
     for name in dict.fromkeys([*(name for name in _NAMES if name in fit), *fit]):
         if name in _FREEDOMS.values() or (name == "objective" and "aic" in fit):
@@ -105,7 +106,7 @@ def statistic_sheet(result: Result) -> Sheet:
         freedom = fit.get(_FREEDOMS.get(name, ""))
         after = "" if freedom is None else f" on {number(freedom)} degrees of freedom"
         rows.append((_NAMES.get(name, name.replace("_", " ").capitalize()), number(fit[name]) + after))
-    return Sheet("Fit", rows=rows, labels=2)
+    return [Sheet("Fit", rows=rows, labels=2)] if rows else []
 
 
 def site_sheet(result: Result) -> Sheet:

@@ -15,7 +15,7 @@ from sitefit_coordinator.analysis.overview import (
     MANY_TERMS,
     coefficient_sheet,
     site_sheet,
-    statistic_sheet,
+    statistic_sheets,
 )
 from sitefit_coordinator.analysis.plots import as_svg, plots_of
 from sitefit_coordinator.analysis.ratios import ratios
@@ -51,7 +51,7 @@ def embedded(title: str, figure: Figure) -> Picture:
 def lay_out(stored: StoredFit, address: Callable[[str], str] | None = None) -> Layout:
     """`address` says where a plot of some name is served. Without it, plots are embedded."""
     result, spent = stored.fitted.result, stored.fitted.result.communication
-    sheets = [statistic_sheet(result)]
+    sheets = statistic_sheets(result)
     extras: list[Callable[[], Finding]] = [lambda: ratios(result)]
     if len(stored.design.terms) <= MANY_TERMS:
         extras += [lambda: wald_tests(stored), lambda: inflation(stored)]
