@@ -37,7 +37,7 @@ def may_split(rules: Rules, rows: Rows, whole: Profile, pieces: Sequence[Flags],
 
 
 def hides_rows(rules: Rules, rows: Rows, whole: Profile, pieces: Sequence[Flags]) -> bool:
-    """Whether no row has nearly all the leverage within its piece. This matters where a piece's sums leave."""
+    """Whether no row has nearly all the leverage in its piece. This matters where a piece's sums leave."""
     design, fewest = rows.recipe.design, min(int(np.count_nonzero(piece)) for piece in pieces)
     every = fewest < _MANY_ROWS and design.width <= rules.widest(fewest)
     columns = np.arange(design.width) if every else np.flatnonzero(made_columns(design))
