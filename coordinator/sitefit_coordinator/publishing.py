@@ -65,8 +65,7 @@ def publish(job: Job, session: Session, fit: Fit) -> Fitted:
     covariance = None
     if fit.covariance is not None:
         kept = np.flatnonzero(np.isfinite(fit.covariance.diagonal()))
-        matrix = fit.covariance[np.ix_(kept, kept)].tolist()
-        covariance = Covariance.model_construct(terms=[names[j] for j in kept], matrix=matrix)
+        covariance = Covariance.of([names[j] for j in kept], fit.covariance[np.ix_(kept, kept)])
     path = fit.path and [
         PathPoint(
             strength=stop.strength,

@@ -1,10 +1,14 @@
 """What a finished job publishes, and what is kept beside it for predictions and tests."""
 
-from typing import Any
+import base64
+from functools import cached_property
+from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field, model_validator
+lazy import numpy as np
 
 from sitefit_coordinator.ledger import Communication
+lazy from sitefit_shared.arrays import Array
 
 
 class Coefficient(BaseModel, frozen=True):
@@ -52,8 +56,42 @@ class PathPoint(BaseModel, frozen=True):
 
 
 class Covariance(BaseModel, frozen=True):
+    """The covariance of the estimates of `terms`."""
+
     terms: list[str]
-    matrix: list[list[float]]
+    packed: str = Field(exclude=True, repr=False)
+    """Little-endian float64 in base64, row by row: the lower triangle, or all of a matrix that was given.
+
+    As lists, a few hundred columns would take longer to store than to fit.
+    """
+
+    @classmethod
+    def of(cls, terms: list[str], symmetric: Array) -> Self:
+        return cls(terms=terms, packed=_pack(symmetric[np.tri(len(terms), dtype=bool)]))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_matrix(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and "matrix" in fields:
+            return fields | {"packed": _pack(fields["matrix"])}
+        return fields
+
+    @computed_field  # type: ignore[prop-decorator]
+    @cached_property
+    def matrix(self) -> list[list[float]]:
+        return self.array().tolist()
+
+    def array(self) -> Array:
+        size, numbers = len(self.terms), np.frombuffer(base64.b64decode(self.packed), "<f8")
+        if numbers.size == size**2:
+            return numbers.reshape(size, size).copy()
+        matrix, lower = np.empty((size, size)), np.tri(size, dtype=bool)
+        matrix[lower] = matrix.T[lower] = numbers
+        return matrix
+
+
+def _pack(numbers: Array | list[list[float]]) -> str:
+    return base64.b64encode(np.asarray(numbers, "<f8").tobytes()).decode()
 
 
 class Fitted(BaseModel, frozen=True):

@@ -21,7 +21,7 @@ from sitefit_coordinator.settings import CoordinatorSettings
 from sitefit_coordinator.stores.contract import Part, Store, encode
 from sitefit_coordinator.transports.remote import RemoteNetwork
 from sitefit_service.problems import Problem
-from sitefit_shared.errors import InvalidJob, SitefitError, StorageFailure, TooLarge
+from sitefit_shared.errors import InvalidJob, SitefitError, StorageFailure
 
 log = logging.getLogger(__name__)
 
@@ -170,12 +170,7 @@ class Runner:
                     "The job in `start_from` has been deleted. Submit this one again without it."
                 )
             fitted = self._fit(record, run, Fitted.model_validate_json(earlier) if earlier else None)
-            if len(encoded := encode(fitted)) > (limit := self._store.largest_part):
-                raise TooLarge(
-                    f"The fit takes {len(encoded) // 10**6} MB with its covariance matrix, and this "
-                    f"coordinator's store keeps at most {limit // 10**6} MB. Fit a model with fewer columns."
-                )
-            parts["fitted"] = encoded
+            parts["fitted"] = encode(fitted)
             record = attempt.record.after("succeed", result=fitted.result)
         except SitefitError as error:
             record = attempt.record.after("fail", error=Problem.of(error))

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -27,17 +27,18 @@ def storage_errors(path: Path) -> Iterator[None]:
         raise storage_failure(path, error) from error
 
 
-def check_format(name: str, found: int, known: int) -> None:
-    if found != known:
+def check_format(name: str, found: int, known: int, older: Collection[int] = ()) -> None:
+    if found != known and found not in older:
         raise Incompatible(
             f"{name} has format {found}, and this release knows format {known}. "
             "Run the release of Sitefit that wrote it, or a later one."
         )
 
 
-def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
+def open_database(path: Path, version: int, schema: str, older: Collection[int] = ()) -> sqlite3.Connection:
     """Open `path` in autocommit mode, creating it, for its owner's eyes only, if it is new.
 
+    A file of an `older` format is given whatever it lacks of the schema, and marked as this `version`.
     A commit outlives a power cut, unless the caller lowers `synchronous`.
     """
     with storage_errors(path):
@@ -49,8 +50,8 @@ def open_database(path: Path, version: int, schema: str) -> sqlite3.Connection:
             # The first default depends on how SQLite was built. Without the second, macOS only feigns a sync.
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
             if found := connection.execute("PRAGMA user_version").fetchone()[0]:
-                check_format(str(path), found, version)
-            else:
+                check_format(str(path), found, version, older)
+            if found != version:
                 _start_log(connection)
                 connection.executescript(
                     f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT"

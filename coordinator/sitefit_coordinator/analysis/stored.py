@@ -47,7 +47,7 @@ class StoredFit(BaseModel, frozen=True):
             next(j for j, row in rows if row.term == term and row.estimate is not None)
             for term in covariance.terms
         ]
-        return np.array(columns), np.array(covariance.matrix)
+        return np.array(columns), covariance.array()
 
     @property
     def freedom(self) -> float:

@@ -5,25 +5,29 @@ from datetime import datetime
 from typing import Literal, Protocol
 
 import pydantic_core
-from pydantic import BaseModel
 
 from sitefit_coordinator.lifecycle import JobRecord
+from sitefit_coordinator.result import Fitted
 from sitefit_coordinator.stores.mailboxes import Mailboxes
 from sitefit_service.shelf import Shelf
 
 type Part = Literal["rounds", "fitted"]
 """The bulky things that are kept beside a job's record."""
 
+FORMAT = 2
+OLDER_FORMATS = (1,)
+"""Read as they are. In format 1, a fit's covariance is a `matrix` and not `packed`."""
 
-def encode(model: BaseModel) -> bytes:
+
+def encode(kept: JobRecord | Fitted) -> bytes:
     """JSON that reads back as it was. Pydantic's own would turn an infinite statistic into null."""
-    return pydantic_core.to_json(model.model_dump(), inf_nan_mode="constants")
+    fields = kept.model_dump(exclude={"covariance": {"matrix"}})
+    if isinstance(kept, Fitted) and kept.covariance:
+        fields["covariance"]["packed"] = kept.covariance.packed
+    return pydantic_core.to_json(fields, inf_nan_mode="constants")
 
 
 class Store(Protocol):
-    largest_part: int
-    """In bytes."""
-
     @property
     def tokens(self) -> Shelf: ...
 

@@ -15,11 +15,10 @@ from time import monotonic
 from typing import Any, Self
 
 from sitefit_coordinator.lifecycle import JobRecord
-from sitefit_coordinator.stores.contract import Part, encode
+from sitefit_coordinator.stores.contract import FORMAT, OLDER_FORMATS, Part, encode
 from sitefit_coordinator.stores.redis_server import PREFIX, Connection, RedisMailboxes, RedisShelf
 from sitefit_service.database import check_format
 
-FORMAT = 1
 QUEUE = f"{PREFIX}queue"
 # All coordinators read as one consumer: idle time ends a lease, and the fence says who may write.
 GROUP = CONSUMER = "coordinators"
@@ -86,9 +85,6 @@ def _fence(record: JobRecord) -> str:
 
 
 class RedisStore:
-    largest_part = 500_000_000
-    """Redis takes no value over 512 MiB."""
-
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
         self.tokens = RedisShelf(redis, "tokens")
@@ -103,7 +99,7 @@ class RedisStore:
         redis = Connection(url)
         try:
             if found := await redis("GET", f"{PREFIX}format"):
-                check_format("The Redis store", int(found), FORMAT)
+                check_format("The Redis store", int(found), FORMAT, OLDER_FORMATS)
             store = cls(redis)
             await store._prepare()
         except BaseException:
@@ -112,7 +108,8 @@ class RedisStore:
         return store
 
     async def _prepare(self) -> None:
-        script = f"""redis.pcall('SET', '{PREFIX}format', {FORMAT}, 'NX')
+        script = f"""local key = '{PREFIX}format'
+            if tonumber(redis.call('GET', key) or 0) < {FORMAT} then redis.pcall('SET', key, {FORMAT}) end
             redis.pcall('XGROUP', 'CREATE', '{QUEUE}', '{GROUP}', 0, 'MKSTREAM')"""
         await self._redis("EVAL", script, 0)
 

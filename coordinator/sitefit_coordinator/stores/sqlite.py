@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from sitefit_coordinator.lifecycle import JobRecord
-from sitefit_coordinator.stores.contract import Part, encode
+from sitefit_coordinator.stores.contract import FORMAT, OLDER_FORMATS, Part, encode
 from sitefit_service.database import open_database, own_folder, storage_errors
 from sitefit_service.shelf import SqliteShelf
 
-FORMAT = 1
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS jobs (
     id TEXT PRIMARY KEY,
@@ -35,13 +34,11 @@ UNFINISHED = "SELECT count(*) FROM jobs WHERE finished IS NULL"
 class SqliteStore:
     """A lock on the folder stands in for leases: whoever gets it knows that no job is held."""
 
-    largest_part = 900_000_000
-    """SQLite takes no row over a gigabyte."""
-
     def __init__(self, folder: Path) -> None:
         self._path = folder / "jobs.db"
         with ExitStack() as files:
-            self._connection = files.enter_context(closing(open_database(self._path, FORMAT, SCHEMA)))
+            self._connection = open_database(self._path, FORMAT, SCHEMA, OLDER_FORMATS)
+            files.callback(self._connection.close)
             self.tokens = files.enter_context(closing(SqliteShelf(folder / "tokens.db")))
             self.sites = files.enter_context(closing(SqliteShelf(folder / "sites.db")))
             self._files = files.pop_all()

@@ -11,7 +11,6 @@ import pytest
 from sitefit_coordinator import runner
 from sitefit_coordinator.ledger import Exchange, Round
 from sitefit_coordinator.result import Coefficient, Covariance
-from sitefit_coordinator.stores.sqlite import SqliteStore
 from sitefit_service.tokens import Role
 from sitefit_shared.errors import PolicyRefusal
 from tests.coordinator.serving.inprocess import blank_fit, soon
@@ -191,12 +190,6 @@ async def test_a_job_that_is_cut_short_too_often_fails(rig, monkeypatch):
     monkeypatch.setattr(runner, "MAX_ATTEMPTS", 0)
     _, served = await rig.coordinator()
     assert "cut short" in (await submit(served.api, wait=30))["error"]["detail"]
-
-
-async def test_a_fit_that_the_store_cannot_hold_fails_and_does_not_wait_for_room(rig, monkeypatch):
-    monkeypatch.setattr(SqliteStore, "largest_part", 100)
-    _, served = await rig.coordinator()
-    assert (await submit(served.api, wait=30))["error"]["code"] == "too_large"
 
 
 @needs_redis
