@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from typing import Protocol
@@ -36,14 +35,8 @@ class Runner(Protocol):
 
 
 def run_here[T](parts: Parts, function: Callable[[Table, int], T]) -> Iterator[T]:
-    """The next part is read while the function works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        ahead = reader.submit(parts.read, 0)
-        for start in parts.starts:
-            part = ahead.result()
-            if (following := start + parts.starts.step) in parts.starts:
-                ahead = reader.submit(parts.read, following)
-            yield function(part, start)
+    for start in parts.starts:
+        yield function(parts.read(start), start)
 
 
 class StreamedSource:
