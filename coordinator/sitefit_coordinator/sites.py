@@ -1,5 +1,6 @@
 """The handle through which a method reaches the sites. It has two verbs: `sum` and `each`."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
@@ -8,9 +9,10 @@ import numpy as np
 
 from sitefit_coordinator.rounds import Packed, Rounds, answers, garbled, pack, read
 from sitefit_shared.arrays import Array
-from sitefit_shared.errors import InvalidData, InvalidJob, SitefitError, UnknownContext
+from sitefit_shared.errors import CensusNeeded, InvalidData, InvalidJob, SitefitError, UnknownContext
 from sitefit_shared.solve.problem import Problem
 from sitefit_shared.wire import masking
+from sitefit_shared.wire.census import Census
 from sitefit_shared.wire.codec import encode
 from sitefit_shared.wire.layout import Layout
 from sitefit_shared.wire.messages import Context, Surveyed, digest
@@ -28,6 +30,7 @@ class Sites:
         self._definition = encode(context)
         self._id = digest(self._definition)
         self._told: set[str] = set()
+        self._hidden: bool | None = None
         self._rings = list(masking.RINGS) if context.peers else [0]
         weighted = context.family is not None and context.selection.weights is not None
         tightest = min(surveys, key=lambda name: surveys[name].widest)
@@ -105,6 +108,7 @@ class Sites:
                     context=self._id,
                     definition=b"" if site in self._told else self._definition,
                     limbs=limbs,
+                    hidden=self._hidden,
                 )
                 for site in sites
             }
@@ -115,6 +119,13 @@ class Sites:
         if lost := [site for site, outcome in outcomes.items() if isinstance(outcome, UnknownContext)]:
             self._told.difference_update(lost)
             outcomes |= send(lost)
+        waiting = [site for site, outcome in outcomes.items() if isinstance(outcome, CensusNeeded)]
+        if waiting and self._hidden is None:
+            answers({site: outcome for site, outcome in outcomes.items() if site not in waiting})
+            # Set first, so that no reply to the census can call for another.
+            self._hidden = False
+            self._hidden = self.sum(Census(secrets.token_bytes(16))).hides_rows
+            outcomes |= self._attempt({site: requests[site] for site in waiting}, limbs)
         return outcomes
 
 

@@ -87,6 +87,10 @@ class UnknownContext(SitefitError, code="unknown_context"):
     """A site has not seen a job's design, or lost it in a restart. The coordinator sends it again."""
 
 
+class CensusNeeded(SitefitError, code="census_needed"):
+    """A site will answer once a census shows that a few of its rows are hidden among other sites'."""
+
+
 class Cancelled(SitefitError, code="cancelled"):
     """The job was cancelled."""
 

@@ -14,6 +14,7 @@ from sitefit_shared.model.families import family_named
 from sitefit_shared.solve.problem import Problem
 from sitefit_shared.wire.messages import Context, digest
 from sitefit_shared.wire.sums import Moments, MomentSums, Part, View
+from sitefit_worker.coded import quoted_sides, require_distinct
 from sitefit_worker.engine import kernels, validity
 from sitefit_worker.engine.frame import Pass, Recipe
 from sitefit_worker.engine.lots import Lots
@@ -37,6 +38,7 @@ class LocalModel:
         derived = [expression_of(each) for each in design.variables if not isinstance(each, str)]
         for expression in (design.outcome, design.offset or 0.0, *derived):
             functions.check(expression)
+        require_distinct(clearance.cohort, quoted_sides([design.outcome, design.offset, *derived]))
         weights = selection.weights if context.family else None
         self.rows = rows = Rows(clearance.cohort, Recipe(design, weights, selection.cluster))
         outcome = validity.outcome_profile(rows)
@@ -46,7 +48,9 @@ class LocalModel:
         validity.require_valid(
             rows, family_named(context.family) if context.family else None, self._profile, outcome
         )
-        guard.clear_design(clearance, rows, self._profile, lambda: self.plain_moments, release=not rehearsal)
+        self.passed = guard.clear_design(
+            clearance, rows, self._profile, lambda: self.plain_moments, not rehearsal, bool(context.peers)
+        )
 
     @property
     def widest(self) -> int:

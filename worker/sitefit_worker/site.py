@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from sitefit_shared import limits
 from sitefit_shared.errors import (
+    CensusNeeded,
     Incompatible,
     InvalidData,
     InvalidJob,
@@ -49,6 +50,7 @@ from sitefit_worker.operations import Operation, operations
 from sitefit_worker.operations.gaps import count_gaps
 from sitefit_worker.policy.audit import Outcome
 from sitefit_worker.policy.guard import Clearance, Guard
+from sitefit_worker.policy.rules import Breach
 from sitefit_worker.policy.settings import Policy
 from sitefit_worker.recent import Recent
 
@@ -195,6 +197,11 @@ class Site:
             asked.append((operations()[name], decode(raw, operations()[name].request)))
         model, masker = self._model(envelope)
         with self.guard.refusing(model.id):
+            if (doubt := model.passed.doubt) and [name for name, _ in envelope.requests] != ["census"]:
+                if envelope.limbs and envelope.hidden is None:
+                    raise CensusNeeded("The site waits for a census.")
+                if not (envelope.limbs and envelope.hidden):
+                    raise Breach(doubt.rule, doubt.reason)
             return self._operate(asked, model, masker, envelope, entry)
 
     def _operate(

@@ -73,8 +73,8 @@ def _exclusive_runs(view: View | None, design: Design) -> _Runs:
     if view is None or view.centre is not None or view.matrix is not None or not design.exclusive:
         return ()
     runs = [(design.layout[term].start, design.layout[term].stop) for term in design.exclusive]
-    runs = runs if view.columns is None else np.searchsorted(view.columns, runs).tolist()
-    return tuple((start, stop) for start, stop in runs)
+    within = runs if view.columns is None else np.searchsorted(view.columns, runs).tolist()
+    return tuple((start, stop) for start, stop in within)
 
 
 @lru_cache(8)

@@ -44,6 +44,7 @@ class Envelope(Versioned, frozen=True, omit_defaults=True):
 
     `context` is the digest of the job's `Context`, whose bytes come along as `definition` the first time.
     `snapshot` pins a survey's data. `limbs` is the width of the masking ring, or 0 for none.
+    `hidden` is what a census found, once one has been taken.
     """
 
     job: str
@@ -53,6 +54,7 @@ class Envelope(Versioned, frozen=True, omit_defaults=True):
     definition: bytes = b""
     snapshot: str | None = None
     limbs: int = 0
+    hidden: bool | None = None
 
 
 class Answer(Struct, frozen=True, tag="answer", array_like=True):

@@ -38,6 +38,7 @@ def test_codes_that_share_a_number_serve_only_as_numbers(sites, suffix, codes):
     network = sites(codes, suffix=suffix)
     for formula, fields in [
         ("y ~ C(g)", {}),
+        (f'y ~ I(g == "{codes[0]}")', {}),
         ("y ~ 1", CLUSTERED),
         ("y ~ 1", {"where": f'g == "{codes[0]}"'}),
     ]:

@@ -86,6 +86,39 @@ def test_jobs_that_would_show_a_row_are_refused_in_either_order(jobs):
                 run(sites, job)
 
 
+def three_sites(lone):
+    """Under `WITHOUT_FEW`, the first site loses one row of band a, and each other site `lone` of them."""
+    frames = {name: FRAME.assign(out=1.0 * ((lone > ID) | (ID >= 200))) for name in "BC"}
+    frames["C"] = frames["C"].assign(band=FRAME.band.str.upper()).rename(columns=str.title).iloc[::-1]
+    return {"A": FRAME.assign(out=1.0 * ((ID == 5) | (ID >= 200))), **frames}
+
+
+WITHOUT_FEW = "level ~ band + age if out == 0"
+
+
+def test_a_row_that_other_sites_hide_in_the_total_does_not_stop_a_masked_subgroup():
+    sites = network(frames := three_sites(lone=1), "default")
+    run(sites, "level ~ band + age")
+    result, truth = run(sites, WITHOUT_FEW), run(network(frames), WITHOUT_FEW)
+    np.testing.assert_allclose(column(result), column(truth), rtol=1e-10)
+    assert result.masked
+    assert run(sites, "level ~ band + age").communication.rounds == 2
+    # Where the site's own sums would show, its row still would.
+    for fields in ({"sites": ["A"]}, {"method": "median"}):
+        with pytest.raises(PolicyRefusal, match="Site A.*'difference'"):
+            fit(sites, "level ~ band + age", where="out == 0", **fields)
+    with pytest.raises(PolicyRefusal, match="Site A.*'difference'"):
+        fit(sites, "level ~ band + age + _site", where="out == 0")
+
+
+def test_a_row_that_is_alone_in_the_total_stops_a_masked_subgroup():
+    sites = network(three_sites(lone=0), "default")
+    run(sites, "level ~ band + age")
+    for _ in range(2):
+        with pytest.raises(PolicyRefusal, match="Site A.*'difference'.*levels of band.*approve"):
+            run(sites, WITHOUT_FEW)
+
+
 def test_ordinary_analyses_of_one_dataset_all_run():
     sites = network({"site": FRAME.assign(age=FRAME.age.round())}, "default")
     for job in [

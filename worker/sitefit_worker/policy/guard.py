@@ -20,7 +20,7 @@ from sitefit_worker.engine.rows import Rows
 from sitefit_worker.engine.snapshot import Snapshot
 from sitefit_worker.policy import approvals, audit
 from sitefit_worker.policy.difference.cuts import Cuts, find_cuts, parts_of
-from sitefit_worker.policy.difference.releases import Releases
+from sitefit_worker.policy.difference.releases import Passed, Releases
 from sitefit_worker.policy.rules import Breach, Inspector
 from sitefit_worker.policy.settings import Policy, Rules
 from sitefit_worker.policy.state import State
@@ -74,7 +74,10 @@ class Guard:
 
     def allow_operation(self, operation: str, masked: bool) -> None:
         """For the operations on a model's rows. Describing and surveying are always on offer."""
-        if self.policy.operations is not None and operation not in self.policy.operations:
+        if operation == "census":
+            if not masked:
+                raise PolicyRefusal("A census is released only under masking.")
+        elif self.policy.operations is not None and operation not in self.policy.operations:
             raise PolicyRefusal(f"The operation '{operation}' is not on offer here. Choose another method.")
         if self.policy.masking.peers and not masked:
             raise _needs_masking("This is not one: ask for a pooled fit or summary on all its pinned peers")
@@ -126,21 +129,24 @@ class Guard:
         columns: Profile,
         moments: Callable[[], MomentSums],
         release: bool,
-    ) -> None:
+        masked: bool,
+    ) -> Passed:
         """With `release`, a design that passes has its row sets remembered, before any sum leaves."""
         if not (counted := clearance.counted):
-            return
+            return Passed()
         cohort, design, inspector = clearance.cohort, rows.recipe.design, clearance.inspector
         with self.refusing(clearance.model):
             found = cohort.profile(parts := parts_of(design, cohort))
             if inspector:
                 inspector.check_expressions(parts, found, rows.count)
                 inspector.check_design(rows, columns, moments)
-            self._releases.check(
-                counted, find_cuts(design, cohort, columns, parts, found), inspector, release
-            )
+            # A site that pins its peers does not take the coordinator's word for a census.
+            masked = masked and not self.policy.masking.peers and SITE not in cohort.selection.columns()
+            cuts = find_cuts(design, cohort, columns, parts, found)
+            passed = self._releases.check(counted, cuts, inspector, release, masked)
         if release and clearance.was_refused:
             approvals.note_refusal(self.state, clearance.model, None)
+        return passed
 
     @contextmanager
     def refusing(self, model: str) -> Iterator[None]:

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from sitefit_service.database import open_database, storage_errors
 
+# Format 1 lacks only the tables `cuts`, `filters`, `marked` and `row_marks`.
 FORMAT = 2
 FILE = "site.db"
 LAST_ENTRY = "SELECT number, hash FROM audit ORDER BY number DESC LIMIT 1"
@@ -26,7 +27,7 @@ CREATE TABLE IF NOT EXISTS waivers (dataset TEXT, rule TEXT, name TEXT, PRIMARY 
 CREATE TABLE IF NOT EXISTS row_keys (
     dataset TEXT, piece INTEGER, keys BLOB NOT NULL, PRIMARY KEY (dataset, piece));
 CREATE TABLE IF NOT EXISTS row_sets (number INTEGER PRIMARY KEY, dataset TEXT NOT NULL, bits BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS cuts (row_set INTEGER NOT NULL, cut BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS cuts (row_set INTEGER NOT NULL, cut BLOB NOT NULL, alone INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS filters (row_set INTEGER PRIMARY KEY, filter BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS marked (dataset TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, bands TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS row_marks (
@@ -46,8 +47,7 @@ class State:
         self._path = (folder or Path()) / FILE
         self._lock = threading.RLock()
         if folder:
-            _upgrade(self._path)
-            self._connection = open_database(self._path, FORMAT, _SCHEMA)
+            self._connection = open_database(self._path, FORMAT, _SCHEMA, older=(1,))
         else:
             self._connection = sqlite3.connect(":memory:", autocommit=True, check_same_thread=False)
             self._connection.executescript(_SCHEMA)
@@ -97,13 +97,3 @@ class State:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
-
-
-def _upgrade(path: Path) -> None:
-    """Format 1 lacks only the tables `cuts`, `filters`, `marked` and `row_marks`."""
-    if path.exists():
-        with storage_errors(path), closing(sqlite3.connect(path, autocommit=True)) as connection:
-            if connection.execute("PRAGMA user_version").fetchone() == (1,):
-                connection.executescript(
-                    f"BEGIN IMMEDIATE; {_SCHEMA}; PRAGMA user_version = {FORMAT}; COMMIT"
-                )

@@ -30,6 +30,10 @@ def size(sets: Words) -> Indices:
 class FewCells(NamedTuple):
     sets: Words
 
+    @property
+    def cells(self) -> int:
+        return len(self.sets)
+
     def counts(self, sets: Words) -> Indices:
         """Sets × cells."""
         return np.stack([size(sets & cell) for cell in self.sets], axis=1)

@@ -9,21 +9,30 @@ analyst chooses them, and refusing them would stop many ordinary pairs of models
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from sitefit_shared.arrays import Array, Flags, Indices
 from sitefit_shared.errors import InvalidData
 from sitefit_shared.model import functions
-from sitefit_shared.model.expression import Expression, call, label
-from sitefit_shared.model.table import Table
+from sitefit_shared.model.expression import Expression, call
+from sitefit_shared.model.table import Table, spelling_key
 from sitefit_worker.engine.cohort import Cohort
 from sitefit_worker.policy.difference.cells import Words, apart, size, values_of, words
 from sitefit_worker.policy.difference.cuts import Celled, Cut, Kink, Knots, Levels, Steps, read_by
 from sitefit_worker.policy.difference.memory import Sets, Within
 from sitefit_worker.policy.difference.placed import Placed
+
+
+class _Split(NamedTuple):
+    """Each cell's rows that differ between some `filters`, and whether they are a chosen few."""
+
+    filters: str
+    counts: Indices
+    few: Flags
 
 
 class Comparison:
@@ -41,8 +50,8 @@ class Comparison:
             self._by_set[rows].append(cut)
         self._met: dict[bytes, Words] = {}
 
-    def offender(self, within: Within, present: set[Cut]) -> str | None:
-        """In words, the first cut by which the new sets, or new cuts `within` sets, would single out a few.
+    def offender(self, within: Within, present: set[Cut]) -> Cut | None:
+        """The first cut by which the new sets, or new cuts `within` sets, would single out a few.
 
         `present` holds all of the job's cuts, new or not. The rule on leverage has compared those.
         """
@@ -50,8 +59,36 @@ class Comparison:
             # An earlier job may have read a column that has since gone, or changed its kind.
             with suppress(InvalidData):
                 if check():
-                    return _in_words(cut)
+                    return cut
         return None
+
+    def split(self, within: Within) -> Within:
+        """The cuts of which some cell differs by a few rows from the same cell under an earlier filter."""
+        return [
+            (cut, rows) for cut, rows in within if any(each.few.any() for each in self._splits(cut, rows))
+        ]
+
+    def census(self, within: Within) -> dict[str, int]:
+        """By how many rows each such cell differs, under a name that is the same at every site."""
+        least: dict[str, Indices] = {}
+        few: dict[str, Flags] = {}
+        names: dict[str, list[str]] = {}
+        for cut, rows in within:
+            if not isinstance(cut, Levels | Kink):
+                continue
+            cells = cache(partial(self._placed.names, self._snapshot, cut))
+            for filters, counts, flags in self._splits(cut, rows):
+                # Jobs with one filter can differ in their missing values, so take the closest.
+                least[filters] = np.minimum(counts, least.get(filters, counts))
+                few[filters], names[filters] = flags | few.get(filters, flags), cells()
+        return {
+            f"{filters} {name}": count
+            for filters in least
+            for name, count in zip(
+                names[filters], np.maximum(least[filters], few[filters]).tolist(), strict=True
+            )
+            if count
+        }
 
     def _checks(self, within: Within, present: set[Cut]) -> Iterator[tuple[Cut, partial[bool]]]:
         for rows, cuts in self._by_set.items():
@@ -68,8 +105,6 @@ class Comparison:
                         yield cut, partial(self._has_a_small_side, cut, rows)
                     if subsets[rows]:
                         yield cut, partial(self._near_levels, cut, rows, subsets[rows])
-                    if cut in self._by_cut:
-                        yield cut, partial(self._splits_a_level, cut, rows)
                     for other in others[rows]:
                         if isinstance(other, Levels | Kink):
                             yield cut, partial(self._near_cells, cut, other, rows)
@@ -133,10 +168,11 @@ class Comparison:
                 return True
         return False
 
-    def _splits_a_level(self, levels: Celled, rows: bytes) -> bool:
-        """Whether the same cells under another filter, or under two that nearly add up, differ by a few."""
-        if not (earlier := self._chosen_otherwise(self._by_cut[levels], rows)):
-            return False
+    def _splits(self, levels: Cut, rows: bytes) -> Iterator[_Split]:
+        """The same cells under each other filter, and under each two that nearly add up to this one."""
+        earlier = self._chosen_otherwise(self._by_cut.get(levels, ()), rows)
+        if not earlier or not isinstance(levels, Levels | Kink):
+            return
         own, old = self._placed.own(rows), self._stack(earlier)
         groups, sizes, shared = [[rows, each] for each in earlier], size(old), size(old & own)
         # If two sets are disjoint, or one holds the other, the sums over their difference are known too.
@@ -146,12 +182,12 @@ class Comparison:
             groups += [[rows, earlier[first], second] for second in compress(earlier, near)]
         cells = self._placed.cells(self._snapshot, levels.factors)
         differences: Words = np.array([np.bitwise_xor.reduce(self._stack(group)) for group in groups])
-        few = self._are_few(cells.counts(differences))
-        for number in np.flatnonzero(few.any(axis=1)):
-            chosen: Words = np.bitwise_xor.reduce([*map(self._chosen, groups[number])])
-            if cells.counts(differences[number : number + 1] & chosen)[0, few[number]].any():
-                return True
-        return False
+        for group, difference, counts in zip(groups, differences, cells.counts(differences), strict=True):
+            if (few := self._are_few(counts)).any():
+                chosen: Words = np.bitwise_xor.reduce([*map(self._chosen, group)])
+                few &= cells.counts((difference & chosen)[None])[0] > 0
+            filters = sorted(spelling_key(repr(self._filter(each))) for each in group)
+            yield _Split(spelling_key(f"{levels} {filters}"), counts, few)
 
     def _has_a_small_side(self, kink: Kink, rows: bytes) -> bool:
         """Beside the plain column, a kink shows the rows on either side of it."""
@@ -191,10 +227,3 @@ def _count_below(inner: Expression, knots: Array, part: Table, used: Flags | Non
     values = functions.numbers(inner, part)
     values = np.sort(values if used is None else values[used])
     return np.array([np.searchsorted(values, knots, "left"), np.searchsorted(values, knots, "right")])
-
-
-def _in_words(cut: Cut) -> str:
-    match cut:
-        case Levels(factors):
-            return f"the levels of {':'.join(map(label, factors))}"
-    return f"the {type(cut).__name__.lower()} in {', '.join(sorted(read_by(cut)))}"

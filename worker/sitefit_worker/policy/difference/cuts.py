@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from sitefit_shared.model.design import Design, Factor, Spline, expression_of
-from sitefit_shared.model.expression import SITE, Call, Expression, call, columns_in, parts
+from sitefit_shared.model.expression import SITE, Call, Expression, call, columns_in, label, parts
 from sitefit_worker.engine.cohort import Cohort, numeric_parts
 from sitefit_worker.engine.profile import Profile
 
@@ -55,6 +55,13 @@ class Cuts(NamedTuple):
 
 def read_by(cut: Cut) -> set[str]:
     return {*columns_in(each) for each in (cut.factors if isinstance(cut, Levels) else [cut.inner])}
+
+
+def in_words(cut: Cut) -> str:
+    match cut:
+        case Levels(factors):
+            return f"the levels of {':'.join(map(label, factors))}"
+    return f"the {type(cut).__name__.lower()} in {', '.join(sorted(read_by(cut)))}"
 
 
 def parts_of(design: Design, cohort: Cohort) -> list[Expression]:

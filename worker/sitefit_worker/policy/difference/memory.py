@@ -32,15 +32,16 @@ class RowMemory:
             filters = {
                 number: _FILTERS.decode(each) for number, each in connection.execute("SELECT * FROM filters")
             }
-            cuts = connection.execute("SELECT * FROM cuts").fetchall()
+            cuts = connection.execute("SELECT * FROM cuts ORDER BY rowid").fetchall()
         self.span = Span(sets.values())
         self._numbers = {rows: number for number, rows in sets.items()}
         self.sets = {rows: filters.get(number) for number, rows in sets.items()}
-        self.within = dict.fromkeys(
-            (_CUTS.decode(cut), sets[number]) for number, cut in cuts if number in sets
-        )
+        # With whether each passed on this site's rows alone. If not, it must pass anew for every job.
+        self.within = {
+            (_CUTS.decode(cut), sets[number]): bool(alone) for number, cut, alone in cuts if number in sets
+        }
 
-    def remember(self, new: Sets, within: Within) -> None:
+    def remember(self, new: Sets, within: Mapping[tuple[Cut, bytes], bool]) -> None:
         numbers, encode = dict(self._numbers), msgspec.msgpack.encode
         with self._state.writing() as connection:
             for rows, condition in new.items():
@@ -48,9 +49,10 @@ class RowMemory:
                 [(numbers[rows],)] = connection.execute(statement, (self._dataset, zlib.compress(rows, 1)))
                 connection.execute("INSERT INTO filters VALUES (?, ?)", (numbers[rows], encode(condition)))
             connection.executemany(
-                "INSERT INTO cuts VALUES (?, ?)", [(numbers[rows], encode(cut)) for cut, rows in within]
+                "INSERT INTO cuts VALUES (?, ?, ?)",
+                [(numbers[rows], encode(cut), alone) for (cut, rows), alone in within.items()],
             )
         self._numbers = numbers
         self.span.extend(new)
         self.sets |= new
-        self.within |= dict.fromkeys(within)
+        self.within |= within

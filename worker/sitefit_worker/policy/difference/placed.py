@@ -3,7 +3,9 @@
 import numpy as np
 
 from sitefit_shared.arrays import Indices
+from sitefit_shared.model import functions
 from sitefit_shared.model.expression import Expression
+from sitefit_shared.model.table import spelling_key
 from sitefit_worker.engine.cohort import Bits
 from sitefit_worker.engine.snapshot import Snapshot
 from sitefit_worker.policy.difference.cells import Cells, Words, cells_of, crossed, values_of, words
@@ -50,6 +52,20 @@ class Placed:
                 )
             )
         return self._cells[factors]
+
+    def names(self, snapshot: Snapshot, levels: Celled) -> list[str]:
+        """Each cell's values, which are read off its first row."""
+        cells = self.cells(snapshot, levels.factors)
+        numbers, firsts = np.unique(cells.numbered(self._rows), return_index=True)
+        names = [""] * cells.cells
+        for factor in levels.factors:
+            text = functions.text_of(factor, snapshot.schema)
+            for number, value in zip(
+                numbers.tolist(), values_of(snapshot, factor)[firsts].tolist(), strict=True
+            ):
+                if number:
+                    names[number - 1] += repr(spelling_key(text.levels[int(value)]) if text else value + 0.0)
+        return names
 
     def sizes(self, snapshot: Snapshot, levels: Celled, rows: bytes) -> Indices:
         if (levels, rows) not in self._sizes:

@@ -2,16 +2,18 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from sitefit_shared.errors import PolicyRefusal
 from sitefit_shared.model.expression import Expression, call
+from sitefit_shared.wire.census import ENOUGH
 from sitefit_worker.engine.cohort import Cohort
 from sitefit_worker.engine.snapshot import Snapshot
 from sitefit_worker.policy.approvals import REMOVED_ROWS
 from sitefit_worker.policy.difference.comparison import Comparison
-from sitefit_worker.policy.difference.cuts import Cuts, read_by
+from sitefit_worker.policy.difference.cuts import Cut, Cuts, in_words, read_by
 from sitefit_worker.policy.difference.memory import RowMemory, Within
 from sitefit_worker.policy.difference.placed import Placed
 from sitefit_worker.policy.difference.span import Span
@@ -21,6 +23,13 @@ from sitefit_worker.policy.state import State
 from sitefit_worker.source import Source
 
 logger = logging.getLogger(__name__)
+
+
+class Passed(NamedTuple):
+    """A design that may go on. `doubt` is a breach that stands unless all sites' `census` clears it."""
+
+    doubt: Breach | None = None
+    census: Callable[[], Mapping[str, int]] = dict
 
 
 class Releases:
@@ -43,35 +52,53 @@ class Releases:
             )
         return snapshot
 
-    def check(self, cohort: Cohort, cuts: Cuts, inspector: Inspector | None, remember: bool) -> None:
-        """Without an `inspector` anything passes."""
+    def check(
+        self, cohort: Cohort, cuts: Cuts, inspector: Inspector | None, remember: bool, masked: bool = False
+    ) -> Passed:
+        """Without an `inspector` anything passes. `masked` says that only totals over sites will be seen."""
         placed, own, where = self._placed[cohort.snapshot], cohort.naming.in_own_names, cohort.selection.where
         where = 1.0 if where is None else where
         sets: dict[Expression | None, bytes] = {None: placed.row_set(cohort.used)}
         sets |= {each: placed.row_set(cohort.where(each)) for each in cuts.conditions}
+        filters = {
+            rows: own(where if condition is None else call("&", where, condition))
+            for condition, rows in reversed(sets.items())
+        }
         within = dict.fromkeys((cut, sets[condition]) for cut, condition in cuts.within)
+        memory = self._memories[cohort.snapshot.dataset]
+
+        def census() -> dict[str, int]:
+            with self._lock:
+                return Comparison(cohort, placed, memory.sets, filters, memory.within, ENOUGH).census(within)
+
         with self._lock:
-            memory = self._memories[cohort.snapshot.dataset]
-            new = {
-                rows: own(where if condition is None else call("&", where, condition))
-                for condition, rows in reversed(sets.items())
-                if rows not in memory.sets
-            }
-            unseen = [each for each in within if each not in memory.within]
-            if not new and not unseen:
-                return
-            if inspector:
+            new = {rows: each for rows, each in filters.items() if rows not in memory.sets}
+            unseen = [each for each in within if not memory.within.get(each)]
+            split: Within = []
+            if inspector and (new or unseen):
                 _check_sets(memory.span, list(new), placed, inspector)
-                earlier = _unwaived(memory.within, inspector)
-                comparison = Comparison(cohort, placed, memory.sets, new, earlier, inspector.rules.difference)
-                if cut := comparison.offender(_unwaived(unseen, inspector), {cut for cut, _ in within}):
-                    raise Breach(
-                        "difference",
-                        f"beside other jobs, {cut} would single out a few rows. Use the same filters and "
-                        "cut-offs as before, or clearly different ones",
-                    )
-            if remember:
-                memory.remember(new, unseen)
+                few, checked = inspector.rules.difference, _unwaived(unseen, inspector)
+                comparison = Comparison(
+                    cohort, placed, memory.sets, new, _unwaived(memory.within, inspector), few
+                )
+                if cut := comparison.offender(checked, {cut for cut, _ in within}):
+                    raise _singling_out(cut)
+                if (split := comparison.split(checked)) and not (masked and few <= ENOUGH):
+                    raise _singling_out(next(cut for cut, _ in split))
+            changes = {
+                each: each not in split for each in unseen if each not in split or each not in memory.within
+            }
+            if remember and (new or changes):
+                memory.remember(new, changes)
+        return Passed(next((_singling_out(cut) for cut, _ in split), None), census)
+
+
+def _singling_out(cut: Cut) -> Breach:
+    return Breach(
+        "difference",
+        f"beside other jobs, {in_words(cut)} would single out a few rows. Use the same filters and "
+        "cut-offs as before, or clearly different ones",
+    )
 
 
 def _check_sets(old: Span, new: list[bytes], placed: Placed, inspector: Inspector) -> None:
