@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,8 @@ class Site:
             names = ", ".join(dict.fromkeys(name for name, _ in envelope.requests))
             if names == "echo":
                 return encode(Reply(Answer(b"")))
-            with self.audited(caller, envelope.analyst, envelope.job, names) as entry:
+            later = bool(envelope.context)
+            with self.audited(caller, envelope.analyst, envelope.job, names, later) as entry:
                 return encode(Reply(Answer(self._answer(envelope, entry))))
         except SitefitError as error:
             return encode(Reply(Failure(error.code, error.detail)))
@@ -109,27 +111,31 @@ class Site:
         return names == ["echo"] or (small and len(names) <= 2 and _ONE_PASS.issuperset(names))
 
     @contextmanager
-    def audited(self, caller: str, analyst: str, job: str, operation: str) -> Iterator[Release]:
-        """Log the outcome before anything leaves. An unexpected error's own words stay out of it all."""
+    def audited(
+        self, caller: str, analyst: str, job: str, operation: str, later: bool = False
+    ) -> Iterator[Release]:
+        """Log the outcome before anything leaves. An unexpected error's own words stay out of it all.
+
+        A job's survey, which names its analyst and model, waits for the disk. Its `later` rounds do not.
+        """
         entry = Release()
+        record = partial(self.guard.record, caller, analyst, job, operation, durable=not later)
         try:
             yield entry
         except UnknownContext:
             raise
         except SitefitError as error:
             outcome: Outcome = "refused" if isinstance(error, PolicyRefusal | InvalidValues) else "failed"
-            self.guard.record(
-                caller, analyst, job, operation, outcome, f"{entry.detail} {error.detail}".strip()
-            )
+            record(outcome, f"{entry.detail} {error.detail}".strip())
             raise
         except Exception as error:
             kind = type(error).__name__
             logger.error(
                 "%s in '%s':\n%s", kind, operation, "".join(traceback.format_tb(error.__traceback__))
             )
-            self.guard.record(caller, analyst, job, operation, "failed", kind)
+            record("failed", kind)
             raise SitefitError(f"The site could not answer ({kind}). Its log says where.") from None
-        self.guard.record(caller, analyst, job, operation, "released", entry.detail)
+        record("released", entry.detail)
 
     def survey(
         self, selection: Selection, job: str, analyst: str, fingerprint: str | None, keyed: bool

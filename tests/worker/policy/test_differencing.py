@@ -105,9 +105,9 @@ def test_a_row_that_other_sites_hide_in_the_total_does_not_stop_a_masked_subgrou
     assert run(sites, "level ~ band + age").communication.rounds == 2
     # Where the site's own sums would show, its row still would.
     for fields in ({"sites": ["A"]}, {"method": "median"}):
-        with pytest.raises(PolicyRefusal, match="Site A.*'difference'"):
+        with pytest.raises(PolicyRefusal, match=r"Site A.*'difference'"):
             fit(sites, "level ~ band + age", where="out == 0", **fields)
-    with pytest.raises(PolicyRefusal, match="Site A.*'difference'"):
+    with pytest.raises(PolicyRefusal, match=r"Site A.*'difference'"):
         fit(sites, "level ~ band + age + _site", where="out == 0")
 
 
@@ -115,7 +115,7 @@ def test_a_row_that_is_alone_in_the_total_stops_a_masked_subgroup():
     sites = network(three_sites(lone=0), "default")
     run(sites, "level ~ band + age")
     for _ in range(2):
-        with pytest.raises(PolicyRefusal, match="Site A.*'difference'.*levels of band.*approve"):
+        with pytest.raises(PolicyRefusal, match=r"Site A.*'difference'.*levels of band.*approve"):
             run(sites, WITHOUT_FEW)
 
 

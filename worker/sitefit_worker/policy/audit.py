@@ -36,11 +36,17 @@ class Entry(NamedTuple):
 
 
 def record(
-    state: State, caller: str, analyst: str, job: str, operation: str, outcome: Outcome, detail: str
+    state: State,
+    caller: str,
+    analyst: str,
+    job: str,
+    operation: str,
+    outcome: Outcome,
+    detail: str,
+    durable: bool = False,
 ) -> None:
-    """The entry outlives a killed process. It outlives a power cut from the next durable write on."""
     # If another process took the entry's number, chain onto its entry.
-    with state.connected() as connection:
+    with state.connected(durable=durable) as connection:
         while True:
             number, previous = state.audit_head
             entry = Entry(

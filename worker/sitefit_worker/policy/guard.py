@@ -59,11 +59,18 @@ class Guard:
         return Releases(self.state)
 
     def record(
-        self, caller: str, analyst: str, job: str, operation: str, outcome: audit.Outcome, detail: str
+        self,
+        caller: str,
+        analyst: str,
+        job: str,
+        operation: str,
+        outcome: audit.Outcome,
+        detail: str,
+        durable: bool,
     ) -> None:
         """Raises if the log cannot be written, so that nothing is released unrecorded."""
         if self._folder or self.policy.rules:
-            audit.record(self.state, caller, analyst, job, operation, outcome, detail)
+            audit.record(self.state, caller, analyst, job, operation, outcome, detail, durable)
 
     def snapshot(self, dataset: str, source: Source) -> Snapshot:
         offered = self.policy.offered(dataset, list(source.schema.columns))

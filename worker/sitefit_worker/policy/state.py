@@ -56,16 +56,21 @@ class State:
         self.audit_head: tuple[int, str] = self._connection.execute(LAST_ENTRY).fetchone() or (0, "")
 
     @contextmanager
-    def connected(self) -> Iterator[sqlite3.Connection]:
+    def connected(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        """Any write survives a killed process. A `durable` one survives a power cut, with all before it."""
         with self._lock, storage_errors(self._path):
-            yield self._connection
+            if durable:
+                self._connection.execute("PRAGMA synchronous = FULL")
+            try:
+                yield self._connection
+            finally:
+                if durable:
+                    self._connection.execute("PRAGMA synchronous = NORMAL")
 
     @contextmanager
     def writing(self, *, durable: bool = True) -> Iterator[sqlite3.Connection]:
-        """One transaction. Any survives a killed process; a `durable` one survives a power cut too."""
-        with self.connected() as connection:
-            if durable:
-                connection.execute("PRAGMA synchronous = FULL")
+        """One transaction."""
+        with self.connected(durable=durable) as connection:
             try:
                 connection.execute("BEGIN IMMEDIATE")
                 yield connection
@@ -73,8 +78,6 @@ class State:
             finally:
                 if connection.in_transaction:
                     connection.execute("ROLLBACK")
-                if durable:
-                    connection.execute("PRAGMA synchronous = NORMAL")
 
     @cached_property
     def masking_key(self) -> X25519PrivateKey:
