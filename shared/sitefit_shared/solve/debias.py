@@ -29,8 +29,6 @@ MOST_TERMS = 200
 _NODEWISE_PASSES = 3
 _AT_ONCE = 50
 _MOST_STEPS = 4
-# A crowded refit misjudges a curved loss's true terms too, so the bar is raised by stages.
-_LENIENCES = (0.3, 0.6, 1.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -108,26 +106,23 @@ def _clear(setting: Setting, estimator: Estimator, point: Array, support: Indice
     biased, and its residuals too small.
     """
     bar, free = 2 * math.log(point.size), setting.scaling.intercept
-    for lenience in _LENIENCES:
-        if support.size <= free:
-            break
+    while support.size > free:
         refit = _refit(setting, estimator, point, support, setting.problem)
         estimates, covariance = np.nan_to_num(refit.estimates), np.nan_to_num(refit.covariance)
         # A duplicated column has no test, and neither has any column of an exact fit.
-        tested = (covariance.diagonal() > 0) & (support >= free)
-        if (estimates**2 > bar * covariance.diagonal())[tested].all():
-            break
-        kept = np.ones(support.size, bool)
-        while (left := np.flatnonzero(tested & kept)).size:
-            squares = estimates[left] ** 2 / np.maximum(covariance[left, left], 1e-300)
-            if squares.min() > lenience * bar:
+        tested, dropped = np.flatnonzero((covariance.diagonal() > 0) & (support >= free)), list[int]()
+        # A crowded refit of a curved loss misjudges true terms too, so it may drop only the weaker half.
+        for _ in range((tested.size + 1) // 2):
+            squares = estimates[tested] ** 2 / np.maximum(covariance[tested, tested], 1e-300)
+            if squares.min() > bar:
                 break
-            weakest = left[squares.argmin()]
-            shares = covariance[weakest] / covariance[weakest, weakest]
+            dropped.append(weakest := tested[squares.argmin()])
+            tested, shares = tested[tested != weakest], covariance[weakest] / covariance[weakest, weakest]
             estimates -= shares * estimates[weakest]
             covariance -= np.outer(shares, covariance[weakest])
-            kept[weakest] = False
-        support = support[kept]
+        if not dropped:
+            break
+        support = np.delete(support, dropped)
     return support
 
 
