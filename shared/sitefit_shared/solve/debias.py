@@ -116,7 +116,7 @@ def _clear(setting: Setting, estimator: Estimator, point: Array, support: Indice
             squares = estimates[tested] ** 2 / np.maximum(covariance[tested, tested], 1e-300)
             if squares.min() > bar:
                 break
-            dropped.append(weakest := tested[squares.argmin()])
+            dropped.append(weakest := int(tested[squares.argmin()]))
             tested, shares = tested[tested != weakest], covariance[weakest] / covariance[weakest, weakest]
             estimates -= shares * estimates[weakest]
             covariance -= np.outer(shares, covariance[weakest])
