@@ -1,5 +1,6 @@
 """Runs the benchmarks, prints each section and writes docs/performance.md. Arguments choose sections."""
 
+import os
 import sys
 
 from benchmarks import breadth, methods, report, rounds, scale, surfaces, targets
@@ -20,6 +21,8 @@ SECTIONS = {
 def main(chosen: list[str]) -> None:
     if unknown := set(chosen) - set(SECTIONS):
         sys.exit(f"There is no section {unknown.pop()}. Choose from: {', '.join(SECTIONS)}.")
+    # An installed package has its bytecode, so timed commands must not compile theirs each time.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for name in chosen or SECTIONS:
         title, measure = SECTIONS[name]
         text = measure()
