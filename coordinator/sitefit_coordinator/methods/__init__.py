@@ -1,51 +1,42 @@
-"""Ways of combining sites. A new one is a file here and a line in `METHODS`.
+"""Ways of combining sites. A new one is a file here and a line in `_PLACES`.
 
 The table drives a job's validation, OpenAPI, the planner and the table in docs/methods.md.
 """
 
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import BeforeValidator, Field
 
-from sitefit_coordinator.methods.admm import ADMM
-from sitefit_coordinator.methods.average import AVERAGE, SUBSAMPLED_AVERAGE
-from sitefit_coordinator.methods.debiased_average import DEBIASED_AVERAGE
-from sitefit_coordinator.methods.kl import KL
-from sitefit_coordinator.methods.median import MEDIAN
-from sitefit_coordinator.methods.method import Options
+from sitefit_coordinator.methods.method import Method, Options
 from sitefit_coordinator.methods.model import Model
-from sitefit_coordinator.methods.pmle import PMLE
-from sitefit_coordinator.methods.pooled import POOLED, Pooled
-from sitefit_coordinator.methods.steps import DQR, ONE_STEP
-from sitefit_coordinator.methods.surrogate import CEASE, CSL, DANE, RSQR
-from sitefit_coordinator.methods.vote import DEBIASED_VOTE, VOTE
-from sitefit_coordinator.methods.weighted_ridge import WEIGHTED_RIDGE
+from sitefit_coordinator.methods.pooled import Pooled
 from sitefit_coordinator.sites import Sites
 from sitefit_shared.errors import InvalidJob, suggestion
 from sitefit_shared.model.estimator import Estimator
 from sitefit_shared.solve.problem import Fit
 
-METHODS = frozendict(
-    (method.name, method)
-    for method in (
-        POOLED,
-        AVERAGE,
-        SUBSAMPLED_AVERAGE,
-        MEDIAN,
-        KL,
-        PMLE,
-        WEIGHTED_RIDGE,
-        DEBIASED_AVERAGE,
-        VOTE,
-        DEBIASED_VOTE,
-        ONE_STEP,
-        DQR,
-        ADMM,
-        CSL,
-        DANE,
-        CEASE,
-        RSQR,
-    )
+_PLACES = (
+    "pooled:POOLED",
+    "average:AVERAGE",
+    "average:SUBSAMPLED_AVERAGE",
+    "median:MEDIAN",
+    "kl:KL",
+    "pmle:PMLE",
+    "weighted_ridge:WEIGHTED_RIDGE",
+    "debiased_average:DEBIASED_AVERAGE",
+    "vote:VOTE",
+    "vote:DEBIASED_VOTE",
+    "steps:ONE_STEP",
+    "steps:DQR",
+    "admm:ADMM",
+    "surrogate:CSL",
+    "surrogate:DANE",
+    "surrogate:CEASE",
+    "surrogate:RSQR",
+)
+METHODS: frozendict[str, Method] = frozendict(
+    (method.name, method) for method in (resolve_name(f"{__name__}.{place}") for place in _PLACES)
 )
 DEFAULT_METHOD = Pooled(name="pooled")
 

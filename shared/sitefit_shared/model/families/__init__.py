@@ -1,25 +1,27 @@
-"""The families on offer. A new one is a file here and a line in `FAMILIES`."""
+"""The families on offer. A new one is a file here and a line in `_PLACES`."""
+
+from pkgutil import resolve_name
 
 from sitefit_shared.errors import InvalidJob, suggestion
-from sitefit_shared.model.families.binomial import BINOMIAL, QUASIBINOMIAL
-from sitefit_shared.model.families.counts import NEGATIVE_BINOMIAL, POISSON, QUASIPOISSON
 from sitefit_shared.model.families.exponential import Exponential as Exponential
-from sitefit_shared.model.families.gamma import GAMMA
 from sitefit_shared.model.families.gaussian import GAUSSIAN
 from sitefit_shared.model.families.quantile import Quantile as Quantile
 from sitefit_shared.model.loss import Loss
 
 type Family = Exponential | Quantile
 
+_PLACES = {
+    "gaussian": "gaussian:GAUSSIAN",
+    "binomial": "binomial:BINOMIAL",
+    "poisson": "counts:POISSON",
+    "gamma": "gamma:GAMMA",
+    "negative_binomial": "counts:NEGATIVE_BINOMIAL",
+    "quasibinomial": "binomial:QUASIBINOMIAL",
+    "quasipoisson": "counts:QUASIPOISSON",
+    "quantile": "quantile:QUANTILE",
+}
 FAMILIES: frozendict[str, Family] = frozendict(
-    gaussian=GAUSSIAN,
-    binomial=BINOMIAL,
-    poisson=POISSON,
-    gamma=GAMMA,
-    negative_binomial=NEGATIVE_BINOMIAL,
-    quasibinomial=QUASIBINOMIAL,
-    quasipoisson=QUASIPOISSON,
-    quantile=Quantile(),
+    (name, resolve_name(f"{__name__}.{place}")) for name, place in _PLACES.items()
 )
 _KNOWN_AS = {"logistic": "binomial", "logit": "binomial", "linear": "gaussian", "normal": "gaussian"}
 

@@ -52,3 +52,6 @@ class Quantile:
     def misfit(self, mean_loss: float, rows: int, weight: float) -> float:
         """Minus twice the asymmetric Laplace log-likelihood up to a constant, for information criteria."""
         return 2 * rows * math.log(max(mean_loss, 1e-300))
+
+
+QUANTILE = Quantile()
