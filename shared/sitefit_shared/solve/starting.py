@@ -26,7 +26,8 @@ def starting(
 ) -> tuple[Array | Evaluation, Array | None]:
     """A start, and where Hessians are dear, the Cholesky factor of one to steer by."""
     problem, loss = objective.problem, objective.loss
-    count = min(problem.rows // max(1000 * basis.size, 20_000), 64)
+    # A site with too few rows to sample would answer on all of them.
+    count = min(problem.rows // max(1000 * basis.size, 1000 * problem.sites, 20_000), 64)
     if count >= 4 and problem.costly:
         with suppress(NotConverged, PolicyRefusal):
             return _from_sample(objective, family, basis, null, count)
