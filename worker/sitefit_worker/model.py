@@ -110,6 +110,10 @@ class LocalModel:
             scale = self.rows.count / np.count_nonzero(fold) if part.kind == "sample" else 1.0
             return ~fold if part.kind == "rest" else fold, float(scale)
         # A site that cannot split joins one fold whole, and is its own sample.
+        if (doubt := self.passed.doubt) and part.kind != "sample":
+            # That fold may hold no other site's rows, and a census speaks only for the total.
+            with self._guard.refusing(self.id):
+                raise Breach(doubt.rule, doubt.reason)
         joined = sorted(self.context.snapshots).index(self.site) % part.count == part.index
         if part.kind == "sample" or joined == (part.kind == "fold"):
             return None, 1.0

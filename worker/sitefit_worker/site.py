@@ -78,7 +78,7 @@ class Site:
                 raise InvalidSetting(
                     f"There is no operation '{operation}'. {suggestion(operation, operations())}"
                 )
-        self.guard = Guard(policy, state)
+        self.guard = Guard(name, policy, state)
         self.holdings = Holdings(catalogue, self.guard)
         self._clearances = Recent[Clearance]()
         self._models = Recent[tuple[LocalModel, Masker | None]]()

@@ -75,6 +75,15 @@ def test_a_state_of_format_1_opens_whole(tmp_path):
     assert fit(sites, "level ~ I(id == 3)").converged
 
 
+def test_rows_released_in_format_1_do_not_make_missing_values_a_filter(tmp_path):
+    frame = FRAME.assign(room=FRAME.id // 10, gappy=FRAME.trials.mask(FRAME.id % 30 == 7))
+    fit(restarted(tmp_path, frame), "level ~ gappy")
+    with closing(sqlite3.connect(tmp_path / "site1" / "site.db", autocommit=True)) as connection:
+        connection.executescript("DROP TABLE filters; DROP TABLE cuts; PRAGMA user_version = 1")
+    for formula in ("level ~ C(room) + gappy", "level ~ C(room)"):
+        assert fit(restarted(tmp_path, frame), formula).converged
+
+
 def test_a_state_of_a_later_format_is_refused(tmp_path):
     with closing(State(tmp_path)) as state, state.connected() as connection:
         connection.execute(f"PRAGMA user_version = {FORMAT + 1}")

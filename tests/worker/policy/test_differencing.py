@@ -61,6 +61,8 @@ def test_three_kinks_are_one_row_s_value():
         ["level ~ early", "level ~ nearly"],
         ["level ~ band", "level ~ BAND if id > 20 & id < 179"],
         ["level ~ room", "level ~ room if id > 20"],
+        ["level ~ room", "level ~ room if _site != 'site' | id > 20"],
+        ["level ~ band", "level ~ 1 if _site == 'site' & id < 61"],
         ["level ~ band * side", "level ~ band * side if id > 3"],
         ["level ~ side * I(id > 100)", "level ~ side * I(id > 104)"],
         ["level ~ side", "level ~ side if id < 100", "level ~ side if id > 103"],
@@ -86,6 +88,14 @@ def test_jobs_that_would_show_a_row_are_refused_in_either_order(jobs):
                 run(sites, job)
 
 
+def test_weights_of_zero_and_one_are_a_filter():
+    sites = network({"site": FRAME.assign(kept=1.0 * (ID > 20), share=(ID > 30) * FRAME.trials)}, "default")
+    run(sites, "level ~ room")
+    with pytest.raises(PolicyRefusal, match="levels of room"):
+        fit(sites, "level ~ room", weights="kept")
+    assert fit(sites, "level ~ age", weights="share").n == 209
+
+
 def three_sites(lone):
     """Under `WITHOUT_FEW`, the first site loses one row of band a, and each other site `lone` of them."""
     frames = {name: FRAME.assign(out=1.0 * ((lone > ID) | (ID >= 200))) for name in "BC"}
@@ -109,6 +119,14 @@ def test_a_row_that_other_sites_hide_in_the_total_does_not_stop_a_masked_subgrou
             fit(sites, "level ~ band + age", where="out == 0", **fields)
     with pytest.raises(PolicyRefusal, match=r"Site A.*'difference'"):
         fit(sites, "level ~ band + age + _site", where="out == 0")
+
+
+def test_a_census_does_not_clear_a_site_that_would_be_a_fold_by_itself():
+    sites, lasso = network(three_sites(lone=1), "default"), {"kind": "lasso", "strength": "cv"}
+    run(sites, formula := "level ~ C(floor(id / 16))")
+    assert fit(sites, formula, where="out == 0").masked
+    with pytest.raises(PolicyRefusal, match=r"Site A.*'difference'.*approve"):
+        fit(sites, formula, where="out == 0", penalty=lasso)
 
 
 def test_a_row_that_is_alone_in_the_total_stops_a_masked_subgroup():

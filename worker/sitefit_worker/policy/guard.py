@@ -46,8 +46,8 @@ class Clearance:
 
 
 class Guard:
-    def __init__(self, policy: Policy, folder: Path | None) -> None:
-        self.policy, self._folder = policy, folder
+    def __init__(self, site: str, policy: Policy, folder: Path | None) -> None:
+        self._site, self.policy, self._folder = site, policy, folder
 
     @cached_property
     def state(self) -> State:
@@ -56,7 +56,7 @@ class Guard:
 
     @cached_property
     def _releases(self) -> Releases:
-        return Releases(self.state)
+        return Releases(self.state, self._site)
 
     def record(
         self,

@@ -62,9 +62,9 @@ class ManyCells(NamedTuple):
 type Cells = FewCells | ManyCells
 
 
-def values_of(snapshot: Snapshot, expression: Expression) -> Array:
+def values_of(snapshot: Snapshot, expression: Expression, site: str) -> Array:
     """On all rows. Text gives the positions of its levels."""
-    naming = snapshot.naming(columns_in(expression), "")
+    naming = snapshot.naming(columns_in(expression), site)
     return np.concatenate(list(snapshot.map(partial(_values, expression), naming)))
 
 

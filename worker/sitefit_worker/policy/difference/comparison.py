@@ -139,7 +139,7 @@ class Comparison:
             self._met[rows] = self._placed.own(rows)
             with suppress(InvalidData):
                 if (condition := self._filter(rows)) is not None:
-                    met = values_of(self._snapshot, condition) == 1
+                    met = values_of(self._snapshot, condition, self._placed.site) == 1
                     self._met[rows] = words(np.packbits(met).tobytes(), met.size)
         return self._met[rows]
 

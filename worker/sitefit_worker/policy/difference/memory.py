@@ -45,14 +45,17 @@ class RowMemory:
         numbers, encode = dict(self._numbers), msgspec.msgpack.encode
         with self._state.writing() as connection:
             for rows, condition in new.items():
-                statement = "INSERT INTO row_sets VALUES (NULL, ?, ?) RETURNING number"
-                [(numbers[rows],)] = connection.execute(statement, (self._dataset, zlib.compress(rows, 1)))
+                if rows not in numbers:
+                    statement = "INSERT INTO row_sets VALUES (NULL, ?, ?) RETURNING number"
+                    [(numbers[rows],)] = connection.execute(
+                        statement, (self._dataset, zlib.compress(rows, 1))
+                    )
                 connection.execute("INSERT INTO filters VALUES (?, ?)", (numbers[rows], encode(condition)))
             connection.executemany(
                 "INSERT INTO cuts VALUES (?, ?, ?)",
                 [(numbers[rows], encode(cut), alone) for (cut, rows), alone in within.items()],
             )
         self._numbers = numbers
-        self.span.extend(new)
+        self.span.extend([rows for rows in new if rows not in self.sets])
         self.sets |= new
         self.within |= within

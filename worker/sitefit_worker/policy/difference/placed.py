@@ -15,8 +15,8 @@ from sitefit_worker.policy.difference.cuts import Celled
 class Placed:
     """Where a snapshot's rows stand in the universe (None: at their own positions), and their cells."""
 
-    def __init__(self, rows: int, places: Indices | None) -> None:
-        self._rows, self._places = rows, places
+    def __init__(self, rows: int, places: Indices | None, site: str) -> None:
+        self._rows, self._places, self.site = rows, places, site
         self._own: dict[bytes, Words] = {}
         self._cells: dict[tuple[Expression, ...], Cells] = {}
         self._sizes: dict[tuple[Celled, bytes], Indices] = {}
@@ -45,7 +45,7 @@ class Placed:
     def cells(self, snapshot: Snapshot, factors: tuple[Expression, ...]) -> Cells:
         if factors not in self._cells:
             self._cells[factors] = (
-                cells_of(values_of(snapshot, factors[0]))
+                cells_of(values_of(snapshot, factors[0], self.site))
                 if len(factors) == 1
                 else crossed(
                     self.cells(snapshot, factors[:-1]), self.cells(snapshot, factors[-1:]), self._rows
@@ -61,7 +61,7 @@ class Placed:
         for factor in levels.factors:
             text = functions.text_of(factor, snapshot.schema)
             for number, value in zip(
-                numbers.tolist(), values_of(snapshot, factor)[firsts].tolist(), strict=True
+                numbers.tolist(), values_of(snapshot, factor, self.site)[firsts].tolist(), strict=True
             ):
                 if number:
                     names[number - 1] += repr(spelling_key(text.levels[int(value)]) if text else value + 0.0)

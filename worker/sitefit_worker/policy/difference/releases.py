@@ -35,8 +35,8 @@ class Passed(NamedTuple):
 class Releases:
     """Under one lock, so that two jobs a row apart cannot both pass before either is remembered."""
 
-    def __init__(self, state: State) -> None:
-        self._state, self._lock = state, threading.Lock()
+    def __init__(self, state: State, site: str) -> None:
+        self._state, self._site, self._lock = state, site, threading.Lock()
         self._memories: dict[str, RowMemory] = {}
         self._placed: WeakKeyDictionary[Snapshot, Placed] = WeakKeyDictionary()
 
@@ -48,7 +48,7 @@ class Releases:
             if admitted is not None:
                 logger.warning("Dataset '%s': its few new rows are held back until more arrive.", dataset)
             self._placed[snapshot := Snapshot(dataset, source, offered, admitted)] = Placed(
-                source.rows, places
+                source.rows, places, self._site
             )
         return snapshot
 
@@ -56,8 +56,7 @@ class Releases:
         self, cohort: Cohort, cuts: Cuts, inspector: Inspector | None, remember: bool, masked: bool = False
     ) -> Passed:
         """Without an `inspector` anything passes. `masked` says that only totals over sites will be seen."""
-        placed, own, where = self._placed[cohort.snapshot], cohort.naming.in_own_names, cohort.selection.where
-        where = 1.0 if where is None else where
+        placed, own, where = self._placed[cohort.snapshot], cohort.naming.in_own_names, _filter_of(cohort)
         sets: dict[Expression | None, bytes] = {None: placed.row_set(cohort.used)}
         sets |= {each: placed.row_set(cohort.where(each)) for each in cuts.conditions}
         filters = {
@@ -72,7 +71,8 @@ class Releases:
                 return Comparison(cohort, placed, memory.sets, filters, memory.within, ENOUGH).census(within)
 
         with self._lock:
-            new = {rows: each for rows, each in filters.items() if rows not in memory.sets}
+            # A set from format 1 learns its filter here, or its missing values would pass for a choice.
+            new = {rows: each for rows, each in filters.items() if memory.sets.get(rows) is None}
             unseen = [each for each in within if not memory.within.get(each)]
             split: Within = []
             if inspector and (new or unseen):
@@ -91,6 +91,16 @@ class Releases:
             if remember and (new or changes):
                 memory.remember(new, changes)
         return Passed(next((_singling_out(cut) for cut, _ in split), None), census)
+
+
+def _filter_of(cohort: Cohort) -> Expression:
+    """How the analyst chose the rows. Weights that are either zero or one other value choose them too."""
+    where, weights = cohort.selection.where, cohort.selection.weights
+    if weights is not None and cohort.used is not None:
+        found = cohort.profile([weights])
+        if found.low[0] == found.high[0]:
+            return call("!=", weights, 0.0) if where is None else call("&", where, call("!=", weights, 0.0))
+    return 1.0 if where is None else where
 
 
 def _singling_out(cut: Cut) -> Breach:
