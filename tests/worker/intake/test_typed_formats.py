@@ -159,6 +159,12 @@ def test_a_stray_cell_in_the_far_corner_is_refused(tmp_path):
         read_table(path)
 
 
+def test_numbers_among_a_workbook_s_text_keep_the_spellings_that_stored_keys_have(tmp_path):
+    rows = [["id", "x"], *enumerate([1 / 3, 1e-7, 20, "lost"])]
+    column = read_table(write_workbook(tmp_path / "a.xlsx", a=rows)).columns["x"]
+    assert column.levels == ("0.0000001", "0.333333333", "20", "lost")
+
+
 def test_text_in_a_workbook_is_not_taken_for_a_stored_number(tmp_path):
     rows = [["x", "y"], ["1.200", 1.234], [0.5, 2]]
     assert (

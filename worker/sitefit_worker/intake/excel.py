@@ -147,6 +147,11 @@ def _written(cell: object) -> str | None:
     return columns.spelled(cell)
 
 
+def _level(cell: object) -> str | None:
+    """Among text, a number has nine decimals at most. Stored keys are made from this spelling too."""
+    return f"{cell:.9f}".rstrip("0").rstrip(".") if isinstance(cell, float) else _written(cell)
+
+
 def _tidy(rows: Sequence[Cells]) -> list[list[str]]:
     return [[cells.tidy(_written(cell) or "") for cell in row] for row in rows]
 
@@ -170,9 +175,11 @@ def _column(
     read = columns.from_text(name, typed, locate, notation)
     if typed.null_count() == column.count(None) or not isinstance(read[0], Numbers | Text):
         return read
-    written = pl.Series(list(map(_written, column)), dtype=pl.String)
     if isinstance(read[0], Text):
-        return columns.from_text(name, written, locate, notation)
+        return columns.from_text(
+            name, pl.Series(list(map(_level, column)), dtype=pl.String), locate, notation
+        )
+    written = pl.Series(list(map(_written, column)), dtype=pl.String)
     stored = np.array([cell if type(cell) in _STORED else None for cell in column], np.float64)
     values = np.where(np.isnan(stored), read[0].values, stored)
     return columns.from_numbers(name, codes.Numerals.known(values, codes.of_text(name, written, ".", locate)))
