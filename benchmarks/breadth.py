@@ -76,7 +76,8 @@ def shapes() -> str:
     return f"""{_ranked(rows)}
 
 The peers are scikit-learn and glum, and statsmodels up to 10,000 rows. On small data a job's time is the
-fixed cost of its rounds. The last two columns are single runs of the same job; a command starts Python."""
+fixed cost of its rounds. The 100 sites are 100 processes that share the same cores, so a round costs a
+hundred workers' turns. The last two columns are single runs of the same job; a command starts Python."""
 
 
 def features() -> str:

@@ -93,10 +93,11 @@ def latency() -> str:
         request = Derivatives(View(), Loss(), np.zeros(50), order=1)
         return in_turn(300, lambda: sites.sum(request), _empty(run()))
 
-    # Three turns each, since times this short drift with the machine.
+    # Seven turns each, since times this short drift with the machine.
     with arena(Shape(2000, 49, sites=10)) as here:
-        turns = [(*as_coordinator(here, gradient_and_empty), _flower(10) or 0.0) for _ in range(3)]
+        turns = [(*as_coordinator(here, gradient_and_empty), _flower(10) or 0.0) for _ in range(7)]
     gradient, empty_of_ten, flower = np.median(turns, axis=0)
+    ratios = [theirs / ours for ours, _, theirs in turns]
 
     shape = Shape(1000, 10, sites=3)
     job = Job(formula=f"event ~ {shape.terms}", family="binomial")
@@ -118,7 +119,7 @@ def latency() -> str:
     if flower:
         beside = [
             duration(flower),
-            f"{flower / gradient:.1f}× faster",
+            f"{flower / gradient:.2f}× faster ({min(ratios):.1f} to {max(ratios):.1f} in seven turns)",
             f"2× faster, {verdict(flower >= 2 * gradient)}",
         ]
     rows = [

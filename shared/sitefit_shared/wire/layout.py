@@ -6,7 +6,7 @@ cells that are zero whatever the rows: those between two levels of one factor.
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,12 @@ type _Runs = tuple[tuple[int, int], ...]
 
 class Layout:
     def __init__(self, request: Sum[Any], design: Design) -> None:
-        self._blank: Any = request.blank(design.width)
+        self._request, self._width = request, design.width
         self._runs = _exclusive_runs(getattr(request, "by_row", None), design)
+
+    @cached_property
+    def _blank(self) -> Any:
+        return self._request.blank(self._width)
 
     @property
     def length(self) -> int:

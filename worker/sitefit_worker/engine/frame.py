@@ -24,10 +24,11 @@ from sitefit_shared.model.table import Table, Text
 from sitefit_shared.wire.sums import View
 
 _BLOCK_NUMBERS = 240_000
-# A design of no more numbers than this is built once and kept. Fresh memory is dear, so it must first have
-# been read once for every `_NUMBERS_A_PASS` of them.
+# A design of no more numbers than this is built once and kept. Unless it is tiny that takes fresh memory,
+# which costs as much as copying it on many passes, so it waits for that many.
 _KEPT_NUMBERS = 1 << 20
-_NUMBERS_A_PASS = 1 << 16
+_TINY_NUMBERS = 1 << 16
+_MANY_PASSES = 32
 _THREADS_FROM = 2_000_000
 
 
@@ -102,7 +103,7 @@ class Frame:
         self._kept: Array | None = None
         numbers = self.rows * design.width
         keeps = numbers <= _KEPT_NUMBERS and not self._matrix.has_coded
-        self._passes_until_kept = numbers // _NUMBERS_A_PASS if keeps else math.inf
+        self._passes_until_kept = _MANY_PASSES * (numbers > _TINY_NUMBERS) if keeps else math.inf
         held = [
             self._index,
             self.y,
