@@ -11,7 +11,7 @@ from sitefit_coordinator.job import Job
 from sitefit_coordinator.ledger import Communication
 from sitefit_coordinator.result import Coefficient, Covariance, Fitted, PathPoint, Result, SiteRows
 from sitefit_coordinator.session import Session
-from sitefit_shared.errors import NotConverged
+from sitefit_shared.errors import NotConverged, first_ten
 from sitefit_shared.solve.problem import Fit
 from sitefit_shared.wire.messages import release
 
@@ -25,8 +25,7 @@ def publish(job: Job, session: Session, fit: Fit) -> Fitted:
         raise NotConverged("The fit has no finite answer. Use the method 'pooled', or add a ridge penalty.")
     notes = [*session.notes, *fit.notes]
     if aliased := [names[j] for j in np.flatnonzero(np.isnan(fit.coefficients))]:
-        listed = ", ".join(aliased[:10]) + ", …" * (len(aliased) > 10)
-        notes.append(f"Not estimated, since they depend on earlier columns: {listed}.")
+        notes.append(f"Not estimated, since they depend on earlier columns: {first_ten(aliased)}.")
     unmasked = enlisted.unmasked
     if not unmasked and not all(entry.masked or entry.operation in _SETTING_UP for entry in ledger):
         unmasked = f"the method '{job.method.name}' needs each site's own answer"

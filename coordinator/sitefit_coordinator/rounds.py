@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from sitefit_coordinator.ledger import Exchange, Round
 from sitefit_coordinator.network import Run
-from sitefit_shared.errors import BadReply, InvalidJob, SitefitError, UnknownContext
+from sitefit_shared.errors import BadReply, InvalidJob, SitefitError, UnknownContext, first_ten
 from sitefit_shared.wire.codec import decode, encode
 from sitefit_shared.wire.messages import PROTOCOL, Envelope, Failure, Reply, operation_name
 
@@ -91,5 +91,5 @@ def answers(outcomes: Mapping[str, bytes | SitefitError]) -> dict[str, bytes]:
     detail = first.detail
     for alike, words in ((True, "Also at"), (False, "Other faults at")):
         if sites := [str(error.site) for error in others if (_gist(error) == _gist(first)) == alike]:
-            detail += f" ({words} {', '.join(sites[:10])}{', …' * (len(sites) > 10)}.)"
+            detail += f" ({words} {first_ten(sites)}.)"
     raise type(first)(detail, first.site)

@@ -9,7 +9,7 @@ from sitefit_coordinator.job import Job
 from sitefit_coordinator.rounds import Rounds, pack
 from sitefit_coordinator.sites import Sites
 from sitefit_coordinator.survey import all_columns, sites_to_ask, survey
-from sitefit_shared.errors import InvalidData, InvalidJob, PolicyRefusal, Unrecorded
+from sitefit_shared.errors import InvalidData, InvalidJob, PolicyRefusal, Unrecorded, first_ten
 from sitefit_shared.model.design import Design
 from sitefit_shared.model.expression import SITE
 from sitefit_shared.model.families import family_named
@@ -106,7 +106,7 @@ class Session:
         rounds.attempt(
             {site: rounds.envelope(pack([Refused(each, refusal.rule)])) for site, each in models.items()}
         )
-        sites = ", ".join([*models][:10]) + ", …" * (len(models) > 10)
+        sites = first_ten([*models])
         command = f"`sitefit worker approve {next(iter(models.values()))}`"
         return PolicyRefusal(
             f"{refusal.detail} The stewards of {sites} can allow it with {command}.", refusal.site

@@ -1,7 +1,7 @@
 """The one tree of errors. A `detail` names the cause and the way out, and never holds a row's value."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, Self
 
 
@@ -125,6 +125,10 @@ class TooLarge(SitefitError, code="too_large"):
 
 class TooMany(SitefitError, code="too_many_requests"):
     """A rate or a queue is past its stated limit."""
+
+
+def first_ten(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + ", …" * (len(names) > 10)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

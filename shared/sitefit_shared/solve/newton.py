@@ -57,7 +57,7 @@ def newton(
         cheap = here.hessian is None and worthwhile and not last
         wanted = Wanted(order=1 if cheap else 2, last=last and not here.expected)
         there = advance(objective, here, step, gain, wanted)
-        if (moved := there.point - here.point) @ (change := there.gradient - here.gradient) > 0:
+        if cheap and (moved := there.point - here.point) @ (change := there.gradient - here.gradient) > 0:
             secants.append((moved, change))
         here, previous = there, gain
         trace.append(here.loss)

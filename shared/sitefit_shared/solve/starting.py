@@ -43,13 +43,15 @@ def _first_step(
     objective: Summed, family: Exponential, basis: Basis, null: float, wanted: Wanted
 ) -> Array | Evaluation:
     """Scoring's first step from the null model is least squares, so it needs no round of its own."""
-    design, link, origin = objective.problem.design, LINKS[objective.loss.link], null * basis.constant()
+    design, link, constant = objective.problem.design, LINKS[objective.loss.link], basis.constant()
+    origin = null * constant
     # With the identity link, or on normal outcomes, the loss need not be convex and that step may mislead.
     convex = "identity" not in (objective.loss.link, family.canonical)
     if design.offset is not None or not design.intercept or not convex:
         return origin
     eta = np.array(null)
-    step = (basis.least_squares() - link.mean(eta) * basis.constant()) / link.slope(eta, link.mean(eta))
+    mean = link.mean(eta)
+    step = (basis.least_squares() - mean * constant) / link.slope(eta, mean)
     for size in (1.0, 0.4, 0.1):
         here = objective.at(origin + size * step, replace(wanted, others=(origin + size / 2 * step)[None]))
         # A convex loss that is no higher here than half way is no higher than at the origin.

@@ -28,9 +28,9 @@ from sitefit_worker.policy.difference.placed import Placed
 
 
 class _Split(NamedTuple):
-    """Each cell's rows that differ between some `filters`, and whether they are a chosen few."""
+    """Each cell's rows that differ between some `sets`, and whether they are a chosen few."""
 
-    filters: str
+    sets: list[bytes]
     counts: Indices
     few: Flags
 
@@ -77,7 +77,9 @@ class Comparison:
             if not isinstance(cut, Levels | Kink):
                 continue
             cells = cache(partial(self._placed.names, self._snapshot, cut))
-            for filters, counts, flags in self._splits(cut, rows):
+            for sets, counts, flags in self._splits(cut, rows):
+                conditions = sorted(spelling_key(repr(self._filter(each))) for each in sets)
+                filters = spelling_key(f"{cut} {conditions}")
                 # Jobs with one filter can differ in their missing values, so take the closest.
                 least[filters] = np.minimum(counts, least.get(filters, counts))
                 few[filters], names[filters] = flags | few.get(filters, flags), cells()
@@ -186,8 +188,7 @@ class Comparison:
             if (few := self._are_few(counts)).any():
                 chosen: Words = np.bitwise_xor.reduce([*map(self._chosen, group)])
                 few &= cells.counts((difference & chosen)[None])[0] > 0
-            filters = sorted(spelling_key(repr(self._filter(each))) for each in group)
-            yield _Split(spelling_key(f"{levels} {filters}"), counts, few)
+            yield _Split(group, counts, few)
 
     def _has_a_small_side(self, kink: Kink, rows: bytes) -> bool:
         """Beside the plain column, a kink shows the rows on either side of it."""
